@@ -1,0 +1,1 @@
+"""Wire types, SDK and command line for a nemotron-asr server."""

@@ -1,0 +1,25 @@
+"""Errors that the server, the SDK and the command line share."""
+
+from typing import ClassVar
+
+
+class AsrError(Exception):
+    """A failure whose message names its cause and is fit to show to a user."""
+
+    code: ClassVar[str] = "INTERNAL"
+
+    def to_wire(self) -> str:
+        """Repeat the code in the text, because an error on a gRPC stream has no status."""
+        return f"{self.code}: {self}"
+
+
+class InvalidArgumentError(AsrError, ValueError):
+    """The audio or an option is wrong; sending it again will not help."""
+
+    code = "INVALID_ARGUMENT"
+
+
+class UnavailableError(AsrError, ConnectionError):
+    """The server is full, stopping or out of reach; a later try may succeed."""
+
+    code = "UNAVAILABLE"

@@ -1,0 +1,118 @@
+"""The request parameters of both ensembles, and their one parser."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+from nemotron_client.errors import InvalidArgumentError
+
+Encoding = Literal["file", "pcm_s16le", "pcm_f32le", "mulaw", "alaw"]
+Parameter = str | int | bool
+
+MAX_CONTEXT_FRAMES = 256
+MAX_CHUNK_SECONDS = 30
+
+
+class Context(NamedTuple):
+    """The parts of a streaming window, in 80 ms frames."""
+
+    left: int
+    chunk: int
+    right: int
+
+    def __str__(self) -> str:
+        return f"{self.left},{self.chunk},{self.right}"
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a request asks for. None leaves the choice to the server."""
+
+    encoding: Encoding | None = None
+    sample_rate: int | None = None
+    language: str | None = None
+    latency_ms: int | None = None
+    context: Context | None = None
+    endpoint_ms: int | None = None
+    finalize: bool | None = None
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, object]) -> Self:
+        """Parse Triton request parameters; numbers and flags may come as strings."""
+        values = {}
+        for name, value in parameters.items():
+            if name not in _PARSERS:
+                raise InvalidArgumentError(f"unknown parameter {name!r:.60}; use {', '.join(_PARSERS)}")
+            try:
+                values[name] = _PARSERS[name](value)
+            except ValueError as error:
+                raise InvalidArgumentError(f"{name} must be {error}, not {value!r:.60}") from None
+        if "latency_ms" in values and "context" in values:
+            raise InvalidArgumentError("latency_ms and context both set the window; send only one")
+        return cls(**values)
+
+    def to_parameters(self) -> dict[str, Parameter]:
+        return {
+            name: ",".join(map(str, value)) if isinstance(value, tuple) else value
+            for name, value in vars(self).items()
+            if value is not None
+        }
+
+    def over(self, defaults: Self) -> Self:
+        """Fill what this request left open from `defaults`."""
+        chosen = {name: value for name, value in vars(self).items() if value is not None}
+        if "latency_ms" in chosen or "context" in chosen:
+            chosen = {"latency_ms": None, "context": None} | chosen
+        return type(self)(**vars(defaults) | chosen)
+
+
+def _whole_number(value: object, low: int, high: int) -> int:
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = float("nan")
+    if not (low <= number <= high and number.is_integer()):
+        raise ValueError(f"a whole number from {low} to {high}")
+    return int(number)
+
+
+def _encoding(value: object) -> object:
+    if value not in get_args(Encoding):
+        raise ValueError(f"one of {', '.join(get_args(Encoding))}")
+    return value
+
+
+def _language(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("a code or name such as de, de-DE or German")
+    return value
+
+
+def _context(value: object) -> Context:
+    wanted = f'"left,chunk,right" in 80 ms frames, with chunk at least 1 and a sum of at most {MAX_CONTEXT_FRAMES}'
+    try:
+        context = Context(*(_whole_number(part, 0, MAX_CONTEXT_FRAMES) for part in str(value).split(",")))
+    except (TypeError, ValueError):
+        raise ValueError(wanted) from None
+    if context.chunk < 1 or sum(context) > MAX_CONTEXT_FRAMES:
+        raise ValueError(wanted)
+    return context
+
+
+def _flag(value: object) -> bool:
+    text = str(value).lower()
+    if text not in ("true", "false", "1", "0"):
+        raise ValueError("true or false")
+    return text in ("true", "1")
+
+
+_PARSERS: dict[str, Callable[[object], Any]] = {
+    "encoding": _encoding,
+    "sample_rate": partial(_whole_number, low=4_000, high=384_000),
+    "language": _language,
+    "latency_ms": partial(_whole_number, low=1, high=80 * MAX_CONTEXT_FRAMES),
+    "context": _context,
+    "endpoint_ms": partial(_whole_number, low=1, high=2**31 - 1),
+    "finalize": _flag,
+}

@@ -1,0 +1,1 @@
+"""Everything that runs inside Triton, and the launcher that starts it."""
