@@ -1,0 +1,31 @@
+"""The `serve` command."""
+
+import signal
+import sys
+from argparse import ArgumentDefaultsHelpFormatter, Namespace
+from contextlib import suppress
+from pathlib import Path
+
+from nemotron_client.cli import Subparsers
+from nemotron_server.launcher import Server
+
+
+def register(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser(
+        "serve", help="run Triton on a model repository", formatter_class=ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("repository", metavar="REPO", type=Path, help="a folder written by export")
+    parser.add_argument("--host", default="127.0.0.1", help="IPv4 address to listen on")
+    for name, port in {"http": 8000, "grpc": 8001, "metrics": 8002}.items():
+        parser.add_argument(f"--{name}-port", type=int, default=port, metavar="PORT", help="0 takes any free port")
+    parser.set_defaults(run=_serve)
+
+
+def _serve(args: Namespace) -> None:
+    # Either signal raises KeyboardInterrupt: the first leaves the block, which drains; a second cuts the drain short.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    ports = {"http_port": args.http_port, "grpc_port": args.grpc_port, "metrics_port": args.metrics_port}
+    with suppress(KeyboardInterrupt), Server(args.repository, host=args.host, log=sys.stderr, **ports) as server:
+        print(f"ready: gRPC {server.grpc_url}, HTTP {server.http_url}, metrics {server.metrics_url}", file=sys.stderr)
+        server.wait()
