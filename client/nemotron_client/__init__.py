@@ -1,1 +1,35 @@
 """Wire types, SDK and command line for a nemotron-asr server."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from nemotron_client.errors import AsrError, InvalidArgumentError, UnavailableError
+from nemotron_client.results import Segment, Transcript, Update, Word
+
+if TYPE_CHECKING:
+    from nemotron_client.async_client import AsyncClient
+    from nemotron_client.client import Client, Stream
+    from nemotron_client.stream import AsyncStream
+
+__all__ = [
+    "AsrError",
+    "AsyncClient",
+    "AsyncStream",
+    "Client",
+    "InvalidArgumentError",
+    "Segment",
+    "Stream",
+    "Transcript",
+    "UnavailableError",
+    "Update",
+    "Word",
+]
+
+# Loaded on first use: the server's core imports the wire types on hosts that have neither gRPC nor PyAV.
+_MODULES = {"AsyncClient": "async_client", "AsyncStream": "stream", "Client": "client", "Stream": "client"}
+
+
+def __getattr__(name: str) -> type:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,46 @@
+"""The arguments of `transcribe` and `stream`. What they run is imported only then, to keep --help instant."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import get_args
+
+from nemotron_client.cli import Subparsers
+from nemotron_client.options import Encoding
+
+
+def register(subparsers: Subparsers) -> None:
+    transcribe = subparsers.add_parser("transcribe", help="transcribe audio or video files")
+    transcribe.add_argument("files", metavar="FILE", type=Path, nargs="+")
+    _add_shared_arguments(transcribe)
+    transcribe.add_argument("--format", choices=["text", "json", "srt", "vtt"], default="text")
+    transcribe.set_defaults(run=_transcribe)
+
+    stream = subparsers.add_parser("stream", help="transcribe a file or stdin as a live stream")
+    stream.add_argument("file", metavar="FILE", help="an audio or video file, or - for stdin")
+    _add_shared_arguments(stream)
+    window = stream.add_mutually_exclusive_group()
+    window.add_argument("--latency-ms", type=int, metavar="MS", help="one of the model's latencies, such as 560")
+    window.add_argument("--context", metavar="LEFT,CHUNK,RIGHT", help="any other window, in 80 ms frames")
+    stream.add_argument("--encoding", choices=get_args(Encoding), help="default: file, but pcm_s16le for stdin")
+    stream.add_argument("--sample-rate", type=int, metavar="HZ", help="of raw audio (default: 16000; G.711: 8000)")
+    stream.add_argument("--realtime", action="store_true", help="send the audio no faster than it plays")
+    stream.set_defaults(run=_stream)
+
+
+def _add_shared_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--url", default="localhost:8001", help="the server's gRPC address (default: %(default)s)")
+    parser.add_argument("--prefix", default="", help="put before the ensembles' names")
+    parser.add_argument("--language", help="such as de, de-DE or German (default: auto)")
+    parser.add_argument("--endpoint-ms", type=int, metavar="MS", help="silence that closes a segment (default: 800)")
+
+
+def _transcribe(args: Namespace) -> int:
+    from nemotron_client.transcribe_command import run
+
+    return run(args)
+
+
+def _stream(args: Namespace) -> None:
+    from nemotron_client.stream_command import run
+
+    run(args)

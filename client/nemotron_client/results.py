@@ -1,0 +1,69 @@
+"""What the server heard. Times are seconds from the start of the audio."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Word:
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The speech between two endpoints."""
+
+    start: float
+    end: float
+    text: str
+    words: tuple[Word, ...]
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    language: str | None
+    duration: float
+    segments: tuple[Segment, ...]
+
+    @classmethod
+    def from_wire(cls, result: dict[str, Any]) -> Self:
+        return cls(result["text"], result.get("language"), result["duration"], _segments(result))
+
+
+@dataclass(frozen=True)
+class Update:
+    """A stream's answer to one request."""
+
+    delta: str  # never revised, and carries its own spaces: the deltas concatenate to the transcript
+    tentative: str  # a guess at what follows; each update replaces the last
+    language: str | None
+    audio_end: float
+    segments: tuple[Segment, ...]  # those closed by this update
+    final: bool  # answers `finalize` or `end`: no word of the audio before it is still to come
+
+    @classmethod
+    def from_wire(cls, result: dict[str, Any], *, final: bool) -> Self:
+        return cls(
+            delta=result.get("delta", ""),
+            tentative=result.get("tentative", ""),
+            language=result.get("language"),
+            audio_end=result.get("audio_end", 0.0),
+            segments=_segments(result),
+            final=final,
+        )
+
+
+def _segments(result: dict[str, Any]) -> tuple[Segment, ...]:
+    return tuple(
+        Segment(
+            segment["start"],
+            segment["end"],
+            segment["text"],
+            tuple(Word(word["word"], word["start"], word["end"], word["confidence"]) for word in segment["words"]),
+        )
+        for segment in result.get("segments", ())
+    )

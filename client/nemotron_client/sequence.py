@@ -1,0 +1,49 @@
+"""One Triton sequence on a gRPC stream of its own, one request at a time."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+
+from nemotron_client import wire
+from nemotron_client.errors import UnavailableError
+from nemotron_client.options import Parameter
+
+
+class Sequence:
+    def __init__(self, stub: Any, url: str, model: str, timeout: float | None) -> None:
+        self._url, self._model, self._timeout = url, model, timeout
+        # Triton lets a second START join a live sequence, so ids must not collide between clients.
+        self._id = 1 + secrets.randbelow(2**63 - 1)
+        self._requests: asyncio.Queue[Any] = asyncio.Queue()
+        self._call = stub.ModelStreamInfer(self._outgoing())
+        self.open = False
+
+    async def exchange(self, audio: bytes = b"", *, end: bool = False, **parameters: Parameter) -> dict[str, Any]:
+        """Send a request, START if it is the first, and return its result."""
+        flags = {"sequence_id": self._id, "sequence_start": not self.open, "sequence_end": end}
+        self._requests.put_nowait(wire.build_request(self._model, audio, parameters | flags))
+        self.open = False  # stays so if the connection is lost
+        try:
+            async with asyncio.timeout(self._timeout):
+                reply = await self._call.read()
+        except TimeoutError:
+            raise UnavailableError(f"no answer from {self._url} within {self._timeout} s") from None
+        except grpc.aio.AioRpcError as error:
+            raise wire.error_from_rpc(error, self._url) from None
+        if reply is grpc.aio.EOF:
+            raise UnavailableError(f"{self._url} closed the stream")
+        self.open = not end
+        if reply.error_message:
+            raise wire.error_from_text(reply.error_message)
+        return wire.read_result(reply.infer_response)
+
+    def hang_up(self) -> None:
+        self._requests.put_nowait(None)
+        self._call.cancel()
+
+    async def _outgoing(self) -> AsyncIterator[Any]:
+        while (request := await self._requests.get()) is not None:
+            yield request

@@ -1,0 +1,139 @@
+"""A live transcription under asyncio: audio is pushed in, a task talks to the server, and updates come out."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self
+
+from nemotron_client.errors import AsrError, InvalidArgumentError
+from nemotron_client.options import Options
+from nemotron_client.results import Update
+from nemotron_client.send_buffer import Chunk, SendBuffer
+from nemotron_client.sequence import Sequence
+from nemotron_client.wire import Audio, as_bytes
+
+_KEEP_ALIVE = Chunk()
+
+
+class AsyncStream:
+    """Made by `AsyncClient.stream`. Entering it starts the stream; leaving it drops what has not been sent."""
+
+    _buffer: SendBuffer
+    _sender: asyncio.Task[None]
+
+    def __init__(self, connect: Callable[[], Sequence], options: Options, running: set["AsyncStream"]) -> None:
+        self._connect, self._options, self._running = connect, options, running
+        self._updates: asyncio.Queue[Update | None] = asyncio.Queue()
+        self._started = asyncio.Event()
+        self._has_work = asyncio.Event()
+        self._has_room = asyncio.Event()
+        self._stopped = False
+        self._error: Exception | None = None
+
+    async def __aenter__(self) -> Self:
+        self._running.add(self)
+        self._sender = asyncio.create_task(self._run())
+        self._sender.add_done_callback(lambda _: self._running.discard(self))
+        try:
+            await self._started.wait()
+            self._check_open()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Update:
+        if update := await self._updates.get():
+            return update
+        self._updates.put_nowait(None)  # for the next reader
+        raise self._error or StopAsyncIteration
+
+    async def push(self, audio: Audio) -> None:
+        """Add audio of any length, then wait for as long as 10 s of it are unsent."""
+        self._check_open()
+        self._buffer.push(as_bytes(audio, self._options.encoding))
+        self._has_work.set()
+        while self._buffer.full and not self._stopped:
+            self._has_room.clear()
+            await self._has_room.wait()
+        if self._error:
+            raise self._error
+
+    async def finalize(self) -> None:
+        """Ask for every word of the audio so far, in an update marked `final`. The stream goes on."""
+        self._check_open()
+        self._buffer.finalize()
+        self._has_work.set()
+
+    async def end(self) -> None:
+        """Say that no audio follows. Iteration stops after the last words."""
+        self._check_open()
+        self._buffer.ended = True
+        self._has_work.set()
+
+    async def close(self, error: Exception | None = None) -> None:
+        """Free the stream on the server now. Its readers stop, with `error` if one is given."""
+        self._stop(error)
+        # Cancelling the caller must not cancel the END.
+        await asyncio.shield(self._sender)
+
+    def _check_open(self) -> None:
+        if self._error:
+            raise self._error
+        if self._stopped or not self._started.is_set() or self._buffer.ended:
+            raise InvalidArgumentError("the stream is not open; use it inside its `with` block, before `end`")
+
+    def _stop(self, error: Exception | None = None) -> None:
+        if not self._stopped:
+            self._stopped, self._error = True, error
+            self._updates.put_nowait(None)
+            for event in (self._started, self._has_work, self._has_room):
+                event.set()
+
+    async def _run(self) -> None:
+        try:
+            sequence = self._connect()
+            try:
+                await self._send_all(sequence)
+            finally:
+                # Even a rejected START holds one of Triton's sequence slots until END.
+                if sequence.open:
+                    with suppress(AsrError):
+                        await sequence.exchange(end=True)
+                sequence.hang_up()
+        except Exception as error:
+            self._stop(error)
+        finally:
+            self._stop()
+
+    async def _send_all(self, sequence: Sequence) -> None:
+        terms = await sequence.exchange(b"", end=False, **self._options.to_parameters())
+        self._buffer = SendBuffer(self._options, terms["step_ms"], terms["idle_timeout_ms"])
+        self._started.set()
+        while sequence.open:
+            chunk = await self._next_chunk(keep_alive_seconds=terms["idle_timeout_ms"] / 4000)
+            if self._stopped:
+                return
+            self._has_room.set()
+            sent_at = time.perf_counter()
+            result = await sequence.exchange(chunk.audio, end=chunk.end, **{"finalize": True} if chunk.finalize else {})
+            self._buffer.record_response(chunk, time.perf_counter() - sent_at)
+            if chunk != _KEEP_ALIVE and not self._stopped:
+                self._updates.put_nowait(Update.from_wire(result, final=chunk.finalize or chunk.end))
+
+    async def _next_chunk(self, keep_alive_seconds: float) -> Chunk:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(keep_alive_seconds):
+                while not self._stopped:
+                    if chunk := self._buffer.take():
+                        return chunk
+                    self._has_work.clear()
+                    await self._has_work.wait()
+        return _KEEP_ALIVE

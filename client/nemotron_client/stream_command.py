@@ -1,0 +1,78 @@
+"""`nemotron-asr stream`: a file or stdin, sent as a live stream."""
+
+import io
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, cast
+
+from nemotron_client.audio import decode_file
+from nemotron_client.client import Client
+from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.live_text import show_updates
+from nemotron_client.options import SAMPLE_RATE, Encoding
+from nemotron_client.send_buffer import SAMPLE_BYTES, default_sample_rate
+
+_PACKET_SECONDS = 0.02
+_WAV_HEADER_BYTES = 12  # "RIFF", a length, "WAVE"
+
+
+def run(args: Namespace) -> None:
+    # Unbuffered, because Python aborts at exit if a thread is blocked in a buffered read. Closed by the exit, too.
+    source: BinaryIO = io.FileIO(sys.stdin.fileno() if args.file == "-" else args.file)
+    encoding: Encoding = args.encoding or "file"
+    if args.file == "-" and not args.encoding:
+        source = cast(BinaryIO, peeked := _PeekedPipe(source, _WAV_HEADER_BYTES))
+        encoding = "file" if peeked.head[:4] in (b"RIFF", b"RF64") and peeked.head[8:] == b"WAVE" else "pcm_s16le"
+
+    chunks: Iterable[bytes]
+    if encoding == "file":
+        if args.sample_rate:
+            raise InvalidArgumentError("--sample-rate is for raw audio; give --encoding too, or leave it out")
+        encoding, sample_rate = "pcm_f32le", SAMPLE_RATE
+        chunks = (samples.tobytes() for samples in decode_file(source))
+    else:
+        sample_rate = args.sample_rate or default_sample_rate(encoding)
+        chunks = iter(lambda: source.read(io.DEFAULT_BUFFER_SIZE), b"")
+    if args.realtime:
+        chunks = in_real_time(chunks, sample_rate * SAMPLE_BYTES[encoding])
+
+    with Client(args.url, prefix=args.prefix) as client:
+        show_updates(
+            client.transcribe_stream(
+                chunks,
+                encoding=encoding,
+                sample_rate=sample_rate,
+                language=args.language,
+                latency_ms=args.latency_ms,
+                context=args.context,
+                endpoint_ms=args.endpoint_ms,
+            )
+        )
+
+
+def in_real_time(chunks: Iterable[bytes], bytes_per_second: int) -> Iterator[bytes]:
+    """Yield small packets, each when a microphone would have finished recording it."""
+    size = round(bytes_per_second * _PACKET_SECONDS)
+    due = time.monotonic()
+    for chunk in chunks:
+        for offset in range(0, len(chunk), size):
+            packet = chunk[offset : offset + size]
+            due += len(packet) / bytes_per_second
+            time.sleep(max(0, due - time.monotonic()))
+            yield packet
+
+
+class _PeekedPipe:
+    """A pipe whose first bytes can be looked at and still be read."""
+
+    def __init__(self, pipe: BinaryIO, size: int) -> None:
+        self._pipe = pipe
+        self.head = b""
+        while len(self.head) < size and (more := pipe.read(size - len(self.head))):
+            self.head += more
+
+    def read(self, size: int) -> bytes:
+        data, self.head = self.head[:size], self.head[size:]
+        return data or self._pipe.read(size)
