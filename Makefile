@@ -1,0 +1,58 @@
+# Makes the environments; Python 3.11 or 3.12.
+HOST_PYTHON ?= python3
+PYTHON ?= $(firstword $(wildcard .venv/bin/python) python3)
+# On a GPU machine: make setup EXTRAS=gpu,export,dev
+DEFAULT_EXTRAS := cpu,export,dev
+EXTRAS ?= $(or $(file < .venv/extras),$(DEFAULT_EXTRAS))
+
+BIN := .venv/bin
+ANALYZER := .venv/perf_analyzer
+
+.PHONY: setup test test-real lint demo gpu-check fixtures FORCE
+.DELETE_ON_ERROR:
+
+setup: .venv/installed $(BIN)/perf_analyzer
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+test-real: setup
+	$(BIN)/pytest -m real_weights $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+demo: setup
+	@$(BIN)/python -m nemotron_perf.demo build/demo
+
+# Needs only torch, numpy and onnx, and no network.
+gpu-check:
+	PYTHONPATH=client:server:export:perf $(PYTHON) -m nemotron_perf.gpu_check $(ARGS)
+
+fixtures: .venv-reference/installed
+	.venv-reference/bin/python tests/reference/make_fixtures.py $(ARGS)
+
+# Remembers EXTRAS. A change starts afresh, because the two ONNX Runtime packages overwrite each other.
+.venv/extras: FORCE
+	@[ "$(file < $@)" = "$(EXTRAS)" ] || { $(HOST_PYTHON) -m venv $(if $(wildcard $@),--clear) .venv && echo $(EXTRAS) > $@; }
+
+.venv/installed: .venv/extras pyproject.toml constraints.txt
+	$(BIN)/pip install -c constraints.txt -e ".[$(EXTRAS)]"
+	touch $@
+
+# The perf_analyzer wheels need glibc 2.38. This client wheel's copy does not, and nvidia-pytriton has its libraries.
+$(BIN)/perf_analyzer: | .venv/installed
+	$(BIN)/pip install --no-deps --upgrade --target $(ANALYZER) tritonclient==2.51.0
+	ln -sfr .venv/lib/python*/site-packages/nvidia_pytriton.libs/libb64-* $(ANALYZER)/libb64.so.0d
+	ln -sfr .venv/lib/python*/site-packages/nvidia_pytriton.libs/libcudart-* $(ANALYZER)/libcudart.so.12
+	printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s/bin/perf_analyzer" "$$@"\n' "$(CURDIR)/$(ANALYZER)" "$(CURDIR)/$(ANALYZER)" > $@
+	chmod +x $@
+
+# NeMo does not run beside the numpy 1 that Triton needs, so it gets an environment of its own, without this project.
+.venv-reference/installed: pyproject.toml
+	$(HOST_PYTHON) -m venv .venv-reference
+	$(HOST_PYTHON) -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["optional-dependencies"]["reference"], sep="\n")' > .venv-reference/requirements.txt
+	.venv-reference/bin/pip install -r .venv-reference/requirements.txt
+	touch $@
