@@ -37,6 +37,7 @@ class OfflineOptions(TypedDict, total=False):
     sample_rate: int | None
     language: str | None
     endpoint_ms: int | None
+    max_segment_ms: int | None
 
 
 class StreamOptions(OfflineOptions, total=False):

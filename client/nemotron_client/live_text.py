@@ -12,14 +12,14 @@ _DIM, _NORMAL, _ERASE_TO_LINE_END = "\x1b[2m", "\x1b[0m", "\x1b[K"
 def show_updates(updates: Iterable[Update]) -> None:
     """In a terminal, tentative words follow the text, dimmed. A pipe gets the transcript alone, on one line."""
     if sys.stdout.isatty():
-        _show_in_terminal(updates)
+        show_in_terminal(updates)
         return
     for update in updates:
         print(update.delta, end="", flush=True)
     print()
 
 
-def _show_in_terminal(updates: Iterable[Update]) -> None:
+def show_in_terminal(updates: Iterable[Update]) -> None:
     """Redraw only the last line, and wrap it here: a carriage return cannot go back past a terminal's own wrap."""
     line = ""
     try:
