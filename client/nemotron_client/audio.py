@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.options import SAMPLE_RATE
 
-SAMPLE_RATE = 16_000
 Samples = NDArray[np.float32]
 
 # A playlist or concat file names other files and URLs; with no protocol allowed, FFmpeg can open none of them.

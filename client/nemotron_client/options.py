@@ -1,8 +1,9 @@
 """The request parameters of both ensembles, and their one parser."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 from nemotron_client.errors import InvalidArgumentError
@@ -10,6 +11,7 @@ from nemotron_client.errors import InvalidArgumentError
 Encoding = Literal["file", "pcm_s16le", "pcm_f32le", "mulaw", "alaw"]
 Parameter = str | int | bool
 
+SAMPLE_RATE = 16_000  # what the models hear
 MAX_CONTEXT_FRAMES = 256
 MAX_CHUNK_SECONDS = 30
 
@@ -35,6 +37,7 @@ class Options:
     latency_ms: int | None = None
     context: Context | None = None
     endpoint_ms: int | None = None
+    max_segment_ms: int | None = None
     finalize: bool | None = None
 
     @classmethod
@@ -65,6 +68,12 @@ class Options:
         if "latency_ms" in chosen or "context" in chosen:
             chosen = {"latency_ms": None, "context": None} | chosen
         return type(self)(**vars(defaults) | chosen)
+
+
+@lru_cache(maxsize=256)
+def parse_parameters(parameters: str) -> Options:
+    """Parse the JSON in which Triton hands a model its request's parameters. Most requests repeat the same few."""
+    return Options.from_parameters(json.loads(parameters))
 
 
 def _whole_number(value: object, low: int, high: int) -> int:
@@ -114,5 +123,6 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "latency_ms": partial(_whole_number, low=1, high=80 * MAX_CONTEXT_FRAMES),
     "context": _context,
     "endpoint_ms": partial(_whole_number, low=1, high=2**31 - 1),
+    "max_segment_ms": partial(_whole_number, low=1_000, high=3_600_000),
     "finalize": _flag,
 }

@@ -1,0 +1,113 @@
+"""Writes a checkpoint as a verified bundle for one backend."""
+
+import shutil
+import tempfile
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from nemotron_export.checkpoints.checkpoint import FILTERS, WINDOW, Checkpoint
+from nemotron_export.errors import ExportError
+from nemotron_export.folding import fold
+from nemotron_export.progress import say, step
+from nemotron_export.speech import verification_windows
+from nemotron_server.bundle import Bundle
+from nemotron_server.config import Backend, Precision
+from nemotron_server.executors.pytorch import plain_executor
+from nemotron_server.features import MelFeatures
+from nemotron_server.network import Network
+from nemotron_server.recognizer import Recognizer
+from nemotron_server.selfcheck import Reference, verify
+
+CPU = torch.device("cpu")
+
+
+class Source:
+    """A checkpoint, with what every backend needs from it worked out once."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.name, self.config = checkpoint.name, checkpoint.config
+        self.window, self.filters = checkpoint.tensors[WINDOW], checkpoint.tensors[FILTERS][0]
+        self.weights: dict[str, Tensor] = fold(checkpoint)
+
+    def features(self, device: torch.device) -> MelFeatures:
+        return MelFeatures(self.config, self.window.to(device), self.filters.to(device))
+
+    def plain_recognizer(self, device: torch.device = CPU, precision: Precision = "fp32") -> Recognizer:
+        network = Network.load(self.config, self.weights, precision, device)
+        return Recognizer(self.config, plain_executor(self.config, self.features(device), network, device), precision)
+
+    @cached_property
+    def reference(self) -> Reference:
+        with step("Running the fp32 network on real speech"):
+            return Reference.record(self.plain_recognizer(), verification_windows(self.config))
+
+
+def device_for(backend: Backend) -> torch.device:
+    """Return where `backend` runs on this machine, or raise with the reason why it cannot."""
+    gpu = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else None
+    try:
+        if backend == "onnx":
+            import onnxruntime
+
+            return gpu if gpu and "CUDAExecutionProvider" in onnxruntime.get_available_providers() else CPU
+        if backend == "tensorrt":
+            if gpu is None:
+                raise ExportError("TensorRT needs a GPU, and PyTorch sees none")
+            from nemotron_server.executors.tensorrt_engine import import_tensorrt
+
+            import_tensorrt()
+    except ModuleNotFoundError as error:
+        raise ExportError(f"{error.name} is not installed; it comes with the {'gpu' if gpu else 'cpu'} extra") from None
+    return gpu or CPU
+
+
+def write_bundle(source: Source, path: Path, backend: Backend, precision: Precision, device: torch.device) -> Bundle:
+    """Write the bundle and verify it on `device`. If that fails, nothing is left at `path`."""
+    bundle = Bundle(path, source.name, backend, precision, source.config)
+    try:
+        bundle.save(source.window, source.filters, source.reference)
+        if backend == "torch":
+            from safetensors.torch import save_file
+
+            with step("Writing the weights"):
+                save_file(source.weights, bundle.weights_path)
+                shutil.copymode(bundle.path / "features.npz", bundle.weights_path)  # it ignores the umask
+        else:
+            from nemotron_export.onnx_graphs import write_graphs
+
+            with step(f"Writing the {precision} ONNX graphs"):
+                write_graphs(bundle, source.weights)
+        if backend == "tensorrt":
+            refill_engines(bundle, device)
+        else:
+            _verify(bundle, device)
+    except BaseException:
+        shutil.rmtree(path, ignore_errors=True)
+        raise
+    return bundle
+
+
+def refill_engines(bundle: Bundle, device: torch.device) -> None:
+    """Build engines for this TensorRT and GPU. They enter the cache only once verified."""
+    from nemotron_export.engines import build_engines
+    from nemotron_export.publish import swap_in
+
+    cache = bundle.engines_path(device)
+    cache.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".building-", dir=cache.parent) as scratch:
+        engines = Path(scratch, "engines")
+        engines.mkdir()
+        with step(f"Building engines for {cache.name}"):
+            build_engines(bundle, engines)
+        _verify(bundle, device, engines)
+        swap_in(engines, cache)
+
+
+def _verify(bundle: Bundle, device: torch.device, engines: Path | None = None) -> None:
+    with step(f"Verifying {bundle.backend} {bundle.precision} on {device}"):
+        errors = verify(bundle.recognizer(device, torch.get_num_threads(), engines=engines), bundle.reference())
+        encoder = max(error for name, error in errors.items() if name.startswith("encoder"))
+        say(f"  relative error: encoder {encoder:.1e}, decoder {errors['decoder']:.1e}, joint {errors['joint']:.1e}")

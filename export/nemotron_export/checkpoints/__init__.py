@@ -1,0 +1,24 @@
+"""Reads a checkpoint without NeMo or transformers, and without running anything in it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from nemotron_export.checkpoints.checkpoint import Checkpoint
+from nemotron_export.errors import CheckpointError
+
+
+def read_checkpoint(model: str, languages: Sequence[str] | None = None) -> Checkpoint:
+    """`model` is a .nemo file, a transformers folder or a hub name. `languages` narrows the prompts served."""
+    # Imported here because seeded checkpoints are made on hosts that have none of these readers' libraries.
+    from nemotron_export.checkpoints.nemo_format import read_nemo
+    from nemotron_export.checkpoints.transformers_format import read_transformers
+    from nemotron_export.hub import fetch
+
+    path = Path(model)
+    if path.exists():
+        name = path.resolve().name.removesuffix(".nemo")
+    elif model.count("/") == 1 and not model.startswith(("/", ".")) and not model.endswith(".nemo"):
+        name, path = model, fetch(model)
+    else:
+        raise CheckpointError(f"{model} does not exist; give a .nemo file, a transformers folder or a hub name")
+    return read_transformers(path, name, languages) if path.is_dir() else read_nemo(path, name, languages)

@@ -1,0 +1,95 @@
+"""The `export` and `build` commands."""
+
+import re
+import signal
+from argparse import ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import get_args
+
+from nemotron_client.cli import Subparsers
+from nemotron_export.errors import ExportError
+from nemotron_server.config import Backend, Precision
+
+DEFAULT_MODEL = "nvidia/nemotron-labs-unified-asr-0.6b"
+_PLANNED_PRECISIONS = ("fp8", "int8")
+
+
+def register(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser("export", help="turn a checkpoint into a verified Triton model repository")
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        nargs="?",
+        default=DEFAULT_MODEL,
+        help="a hub name, a .nemo file or a transformers folder (default: %(default)s)",
+    )
+    parser.add_argument("-o", "--output", metavar="REPO", type=Path, required=True, help="the repository to write to")
+    parser.add_argument(
+        "--backend",
+        choices=["auto", *get_args(Backend)],
+        default="auto",
+        help="auto takes the first of TensorRT, PyTorch on a GPU and ONNX Runtime that passes verification",
+    )
+    parser.add_argument(
+        "--precision",
+        choices=["auto", *get_args(Precision), *_PLANNED_PRECISIONS],
+        default="auto",
+        help="auto is fp16 on a GPU where that passes verification, else fp32; fp8 and int8 are not implemented",
+    )
+    parser.add_argument(
+        "--modes",
+        type=_modes,
+        default="offline,streaming",
+        help="each mode loads its own copy of the weights (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--prefix", type=_prefix, default="", help="put before every model's name, as in hr_asr_offline"
+    )
+    parser.add_argument("--max-streams", type=_count, metavar="N", help="per instance (default: 512 on a GPU, else 64)")
+    parser.add_argument(
+        "--languages",
+        type=lambda text: text.split(","),
+        metavar="de,ja-JP",
+        help="the checkpoint's prompts to serve, for a fine-tuned model (default: the ones that it was released with)",
+    )
+    parser.set_defaults(run=_export)
+
+    parser = subparsers.add_parser("build", help="build a repository's TensorRT engines for this machine")
+    parser.add_argument("repository", metavar="REPO", type=Path, help="a folder written by export")
+    parser.set_defaults(run=_build)
+
+
+def _modes(text: str) -> list[str]:
+    if not set(modes := text.split(",")) <= {"offline", "streaming"}:
+        raise ArgumentTypeError("use offline, streaming or offline,streaming")
+    return modes
+
+
+def _prefix(text: str) -> str:
+    if not re.fullmatch(r"([A-Za-z0-9][A-Za-z0-9_.-]*)?", text):
+        raise ArgumentTypeError("use letters, digits, '_', '.' and '-', beginning with a letter or digit")
+    return text
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError("use a whole number of at least 1")
+    return int(text)
+
+
+def _export(args: Namespace) -> None:
+    if args.precision in _PLANNED_PRECISIONS:
+        raise ExportError(f"{args.precision} is not implemented; use one of {', '.join(get_args(Precision))}")
+    from nemotron_export.export import export
+    from nemotron_export.repository import Plan
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the staged files are removed
+    plan = Plan(args.modes, args.prefix, args.max_streams)
+    export(args.model, args.output, args.backend, args.precision, plan, args.languages)
+
+
+def _build(args: Namespace) -> None:
+    from nemotron_export.export import build
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    build(args.repository)

@@ -1,0 +1,56 @@
+"""Builds TensorRT engines from a bundle's graphs, through Polygraphy."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from polygraphy import config as polygraphy_config
+from polygraphy.backend import trt as backend
+from polygraphy.exception import PolygraphyException
+from polygraphy.logger import G_LOGGER
+
+from nemotron_export.errors import ExportError
+from nemotron_export.onnx_graphs import input_shapes
+from nemotron_server.bundle import Bundle
+from nemotron_server.config import ModelConfig
+from nemotron_server.decoding import MAX_LOOKAHEAD, MAX_SEQUENCES
+from nemotron_server.executors.base import frame_budget
+from nemotron_server.executors.graphs import INPUTS, GraphName
+from nemotron_server.executors.padded import LENGTH_CLASSES
+
+
+def profiles(config: ModelConfig, graph: GraphName) -> list[backend.Profile]:
+    """A profile is a box, and one box for the most and the longest windows would need tens of GB.
+
+    So the encoder has one for each class of length, all within the same frame budget.
+    """
+    if graph == "encoder":
+        budget = frame_budget(torch.device("cuda"))
+        boxes = [((budget // frames // 2, frames * 7 // 8), (budget // frames, frames)) for frames in LENGTH_CLASSES]
+    else:
+        boxes = [((64, 1 if config.durations else MAX_LOOKAHEAD), (MAX_SEQUENCES, MAX_LOOKAHEAD))]
+    result = []
+    for usual, largest in boxes:
+        corners = [input_shapes(config, graph, *size) for size in ((1, 1), usual, largest)]
+        result.append(backend.Profile())
+        for name in corners[0]:
+            result[-1].add(name, *(corner[name] for corner in corners))
+    return result
+
+
+def build_engines(bundle: Bundle, folder: Path, targets: Sequence[tuple[int, int]] | None = None) -> None:
+    """Write the three engines for the current GPU. TensorRT for RTX needs none, given compute capabilities."""
+    G_LOGGER.module_severity = G_LOGGER.ERROR
+    for graph in INPUTS:
+        # One stream, because contexts share a workspace.
+        settings = {"profiles": profiles(bundle.config, graph), "max_aux_streams": 0}
+        if polygraphy_config.USE_TENSORRT_RTX:
+            config = backend.CreateConfigRTX(use_gpu=not targets, compute_capabilities=targets, **settings)
+        else:
+            # The encoder's only fp32 products are its head's, where TF32 would blur the language prompt.
+            config = backend.CreateConfig(tf32=bundle.precision != "fp32" and graph != "encoder", **settings)
+        try:
+            network = backend.NetworkFromOnnxPath(str(bundle.graph_path(graph)), strongly_typed=True)
+            (folder / f"{graph}.plan").write_bytes(backend.engine_bytes_from_network(network, config))
+        except PolygraphyException as error:
+            raise ExportError(f"TensorRT could not build the {graph}: {error}") from None

@@ -1,0 +1,15 @@
+"""What can go wrong in an export."""
+
+from nemotron_client.errors import AsrError
+
+
+class ExportError(AsrError):
+    """The export cannot be done as asked."""
+
+
+class HubError(ExportError):
+    """The hub does not have the model, refuses it, or cannot be reached."""
+
+
+class CheckpointError(ExportError):
+    """The checkpoint is damaged, or needs a setting or tensor that is not implemented."""

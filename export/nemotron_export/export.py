@@ -1,0 +1,94 @@
+"""The two things that this package does: export a checkpoint, and build a repository's engines."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, get_args
+
+import torch
+
+from nemotron_export.backends import Source, device_for, refill_engines, write_bundle
+from nemotron_export.checkpoints import read_checkpoint
+from nemotron_export.errors import ExportError
+from nemotron_export.progress import say, step
+from nemotron_export.publish import staging
+from nemotron_export.repository import Mode, Plan, find_bundles
+from nemotron_server.bundle import Bundle
+from nemotron_server.config import Backend, Precision
+from nemotron_server.selfcheck import VerificationError
+
+_BOTH_MODES = Plan(get_args(Mode))
+
+
+def export(
+    model: str,
+    repository: Path,
+    backend: Backend | Literal["auto"] = "auto",
+    precision: Precision | Literal["auto"] = "auto",
+    plan: Plan = _BOTH_MODES,
+    languages: Sequence[str] | None = None,
+) -> None:
+    """Write `model` into `repository`. Whatever is there stays as it is until the new models have been verified."""
+    plan.check_target(repository)
+    candidates = list(_candidates(backend, precision))
+    with staging(repository) as staged:
+        with step(f"Reading {model}"):
+            source = Source(read_checkpoint(model, languages))
+        for name, device, precisions in candidates:
+            try:
+                bundle = _first_verified(source, plan.bundle_path(staged), name, device, precisions)
+                break
+            except OSError:
+                raise  # a full disk is no reason to try another backend
+            except Exception as error:  # runtimes and compilers raise all kinds
+                if name == candidates[-1][0]:
+                    raise ExportError(f"the {name} backend failed, so nothing was published: {error}") from error
+                say(f"Passing over {name}: {error}")
+            gc.collect()
+            torch.cuda.empty_cache()
+        plan.write_models(staged, bundle, device)
+        plan.publish(staged, repository)
+    say(f"Exported {source.name} to {repository} ({bundle.backend}, {bundle.precision}, {device.type})")
+
+
+def build(repository: Path) -> None:
+    """Fill the engine cache of every TensorRT model in `repository` for this machine."""
+    for bundle in find_bundles(repository):
+        if bundle.backend == "tensorrt":
+            refill_engines(bundle, device_for("tensorrt"))
+        else:
+            say(f"{bundle.name} was exported for the {bundle.backend} backend, which needs no engines")
+
+
+def _candidates(
+    backend: Backend | Literal["auto"], precision: Precision | Literal["auto"]
+) -> Iterator[tuple[Backend, torch.device, list[Precision]]]:
+    """Yield the backends to try, best first, each with its device and its precisions."""
+    names: Sequence[Backend] = get_args(Backend) if backend == "auto" else [backend]
+    for name in names:
+        try:
+            device = device_for(name)
+            if backend == "auto" and name == "torch" and device.type != "cuda":
+                raise ExportError("there is no GPU, and ONNX Runtime is faster on a CPU")
+            if name == "onnx" and (precision == "bf16" or (precision == "fp16" and device.type != "cuda")):
+                raise ExportError(f"ONNX Runtime cannot run this model in {precision} on {device.type}; use fp32")
+        except ExportError as error:
+            if name == names[-1]:
+                if backend == "auto" and torch.cuda.is_available():
+                    return  # PyTorch is still there to try
+                raise
+            say(f"Passing over {name}: {error}")
+            continue
+        automatic: list[Precision] = ["fp16", "fp32"] if device.type == "cuda" else ["fp32"]
+        yield name, device, automatic if precision == "auto" else [precision]
+
+
+def _first_verified(
+    source: Source, path: Path, backend: Backend, device: torch.device, precisions: Sequence[Precision]
+) -> Bundle:
+    for precision in precisions[:-1]:
+        try:
+            return write_bundle(source, path, backend, precision, device)
+        except VerificationError as error:
+            say(f"Passing over {precision}: {error}")
+    return write_bundle(source, path, backend, precisions[-1], device)

@@ -1,0 +1,95 @@
+"""Fills a copy of model_repository/ and publishes it."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from typing import Literal
+
+import torch
+
+from nemotron_export.errors import ExportError
+from nemotron_export.publish import STAGING, swap_in, uninterrupted
+from nemotron_server.bundle import MANIFEST, Bundle
+
+Mode = Literal["offline", "streaming"]
+
+# Each mode's models, its recognizer first.
+_MODELS: dict[Mode, tuple[str, ...]] = {
+    "offline": ("offline_recognizer", "audio_frontend", "asr_offline"),
+    "streaming": ("streaming_recognizer", "asr_streaming"),
+}
+_BUNDLE = "1/bundle"
+# The wheel carries the templates inside this package; a checkout keeps them at its root.
+_PACKAGED = Path(__file__).with_name("model_repository")
+_TEMPLATES = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "model_repository"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The models that one export adds to a repository."""
+
+    modes: Collection[Mode]
+    prefix: str = ""
+    max_streams: int | None = None
+
+    @property
+    def models(self) -> list[str]:
+        """The first one holds the bundle, which both recognizers read."""
+        return [model for mode, models in _MODELS.items() if mode in self.modes for model in models]
+
+    def bundle_path(self, root: Path) -> Path:
+        return root / (self.prefix + self.models[0]) / _BUNDLE
+
+    def check_target(self, repository: Path) -> None:
+        """Refuse to replace folders that no export wrote."""
+        taken = [path for path in self._folders(repository) if path.exists()]
+        if taken and not any((path / _BUNDLE / MANIFEST).exists() for path in taken):
+            raise ExportError(f"{taken[0]} exists and is not an exported model; choose another folder or a --prefix")
+
+    def write_models(self, root: Path, bundle: Bundle, device: torch.device) -> None:
+        gpu = device.type == "cuda"
+        prompts = bundle.config.prompts
+        max_streams = self.max_streams or (512 if gpu else 64)
+        values = {
+            "prefix": self.prefix,
+            "bundle": f"../{self.prefix}{self.models[0]}/{_BUNDLE}",
+            "kind": "KIND_GPU" if gpu else "KIND_CPU",
+            "frontends": 8 if gpu else 2,
+            # A batch is answered all at once, and a CPU gains nothing from a large one.
+            "offline_batch": 256 if gpu else 8,
+            "streaming_batch": 512 if gpu else 64,
+            "max_streams": max_streams,
+            "candidates": max(4096, 4 * max_streams),
+            "language": "auto" if not prompts or "auto" in prompts else next(iter(prompts)),
+        }
+        for model in self.models:
+            folder = root / (self.prefix + model)
+            (folder / "1").mkdir(parents=True, exist_ok=True)
+            for file in ("config.pbtxt", "1/model.py"):
+                if (template := _TEMPLATES / model / file).exists():
+                    text = Template(template.read_text(encoding="utf-8")).substitute(values)
+                    (folder / file).write_text(text, encoding="utf-8")
+
+    def publish(self, staged: Path, repository: Path) -> None:
+        """Replace this prefix's models with the staged ones. Other models in the repository are left alone."""
+        os.sync()  # a power cut must not leave new names over unwritten data
+        with uninterrupted():
+            if staged.is_relative_to(repository.resolve()):  # it may lie in a model that is about to be replaced
+                staged = staged.rename(repository / STAGING)
+            for target in self._folders(repository):
+                if (staged / target.name).exists():
+                    swap_in(staged / target.name, target)
+                elif target.exists():  # a mode that is no longer wanted
+                    target.rename(staged / target.name)
+
+    def _folders(self, root: Path) -> list[Path]:
+        return [root / (self.prefix + model) for models in _MODELS.values() for model in models]
+
+
+def find_bundles(repository: Path) -> list[Bundle]:
+    bundles = [Bundle.open(path.parent) for path in sorted(repository.glob(f"*/{_BUNDLE}/{MANIFEST}"))]
+    if not bundles:
+        raise ExportError(f"{repository} holds no exported model")
+    return bundles

@@ -1,0 +1,3 @@
+from nemotron_server.models.audio_frontend import TritonPythonModel
+
+__all__ = ["TritonPythonModel"]

@@ -1,0 +1,3 @@
+from nemotron_server.models.offline_recognizer import TritonPythonModel
+
+__all__ = ["TritonPythonModel"]

@@ -1,0 +1,3 @@
+from nemotron_server.models.streaming_recognizer import TritonPythonModel
+
+__all__ = ["TritonPythonModel"]

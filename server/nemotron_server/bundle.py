@@ -1,0 +1,109 @@
+"""The exported model on disk, and how it becomes a recognizer.
+
+model.json             the format version, the checkpoint's name, the backend, the precision and the ModelConfig
+features.npz           the STFT window and the mel filters
+reference.npz          speech, and what the fp32 network makes of it
+weights.safetensors    for the torch backend
+*.onnx, *.onnx.data    for the onnx and tensorrt backends
+engines/KEY/*.plan     a cache, by TensorRT build and GPU
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nemotron_client.errors import AsrError
+from nemotron_server.config import Backend, ModelConfig, Precision
+from nemotron_server.executors.base import Executor
+from nemotron_server.executors.graphs import GraphName, Session, graph_executor
+from nemotron_server.executors.pytorch import torch_executor
+from nemotron_server.features import MelFeatures
+from nemotron_server.network import Network
+from nemotron_server.recognizer import Recognizer
+from nemotron_server.selfcheck import Reference
+
+FORMAT = 1
+MANIFEST = "model.json"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    name: str
+    backend: Backend
+    precision: Precision
+    config: ModelConfig
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT:
+            raise AsrError(f"the repository has format {manifest['format']}; upgrade nemotron-asr-triton to serve it")
+        return cls(
+            path, manifest["name"], manifest["backend"], manifest["precision"], ModelConfig(**manifest["config"])
+        )
+
+    def save(self, window: Tensor, filters: Tensor, reference: Reference) -> None:
+        """Write everything but the network."""
+        self.path.mkdir(parents=True)
+        manifest = {"format": FORMAT} | {key: value for key, value in asdict(self).items() if key != "path"}
+        (self.path / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        np.savez(self.path / "features.npz", window=window.numpy(), filters=filters.numpy())
+        reference.save(self.path / "reference.npz")
+
+    @property
+    def weights_path(self) -> Path:
+        return self.path / "weights.safetensors"
+
+    def graph_path(self, name: GraphName) -> Path:
+        return self.path / f"{name}.onnx"
+
+    def engines_path(self, device: torch.device) -> Path:
+        from nemotron_server.executors.tensorrt_engine import engine_key
+
+        return self.path / "engines" / engine_key(device)
+
+    def reference(self) -> Reference:
+        return Reference.load(self.path / "reference.npz")
+
+    def recognizer(self, device: torch.device, threads: int, slots: int = 0, engines: Path | None = None) -> Recognizer:
+        """Load the network. `engines` stands in for the cache, so that new ones can be checked before they join it."""
+        return Recognizer(self.config, self._executor(device, threads, engines), self.precision, slots)
+
+    def _executor(self, device: torch.device, threads: int, engines: Path | None) -> Executor:
+        with np.load(self.path / "features.npz") as stored:
+            window, filters = (torch.from_numpy(stored[key]).to(device) for key in ("window", "filters"))
+        features = MelFeatures(self.config, window, filters)
+
+        # A runtime is imported only when it is used: a host has just the ones that it needs.
+        if self.backend == "torch":
+            from safetensors.torch import load_file
+
+            network = Network.load(self.config, load_file(self.weights_path), self.precision, device)
+            return torch_executor(self.config, features, network, device)
+
+        if self.backend == "onnx":
+            from nemotron_server.executors.onnx_runtime import OnnxSession
+
+            def open_graph(name: GraphName) -> Session:
+                return OnnxSession(self.graph_path(name), device, threads)
+
+            return graph_executor(self.config, features, open_graph, device, capturable=False)
+
+        from nemotron_server.executors.tensorrt_engine import TensorRTSession
+
+        if device.type != "cuda":
+            raise AsrError("the tensorrt backend needs a GPU, and this instance has none")
+        folder = engines or self.engines_path(device)
+        if not folder.is_dir():
+            raise AsrError(f"there are no engines for {folder.name}; run `nemotron-asr build REPO` on this machine")
+
+        def open_engine(name: GraphName) -> Session:
+            return TensorRTSession(folder / f"{name}.plan", device, captured=name != "encoder")
+
+        return graph_executor(self.config, features, open_engine, device, capturable=True)

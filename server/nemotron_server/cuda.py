@@ -1,0 +1,50 @@
+"""CUDA streams and graphs, with plain calls in their place on the CPU."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+
+class Lane:
+    """A CUDA stream and the one memory pool that its graphs share. Two lanes can run at the same time."""
+
+    def __init__(self, device: torch.device, urgent: bool = False) -> None:
+        self.stream = torch.cuda.Stream(device, priority=-1 if urgent else 0) if device.type == "cuda" else None
+        self._pool = torch.cuda.graph_pool_handle() if self.stream else None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with torch.inference_mode():
+            if self.stream is None:
+                yield
+            else:
+                with torch.cuda.stream(self.stream):
+                    yield
+
+    def capture(self, work: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        """Record `work`, whose inputs must keep their addresses. A result lasts until this lane's next replay."""
+        if self.stream is None:
+            return work
+        work()  # compiles kernels and makes plans, which a capture may not do
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self._pool, self.stream):
+            result = work()
+
+        def replay() -> Tensor:
+            graph.replay()
+            return result
+
+        return replay
+
+
+@contextmanager
+def tensor_cores_for_fp32(allowed: bool) -> Iterator[None]:
+    """Let fp32 matrix products round their inputs to fp16's precision (TF32), keeping fp32's range and outputs."""
+    before = torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = allowed
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before

@@ -1,0 +1,154 @@
+"""Batched greedy decoding for RNNT and TDT, token for token as NeMo's label-looping decoder.
+
+Every step has the same shapes and never asks the host anything, so a GPU replays steps from a CUDA graph.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nemotron_server.config import ModelConfig
+from nemotron_server.cuda import Lane, tensor_cores_for_fp32
+from nemotron_server.executors.base import Executor
+
+MAX_SEQUENCES = 1024
+MAX_LOOKAHEAD = 8
+_BATCH_SIZES = (4, 16, 64, 256, MAX_SEQUENCES)  # one graph each
+_STEPS_PER_REPLAY = 4
+
+# Rows of the state table. Streams own the rows from FIRST_SLOT on.
+START, DISCARD, FIRST_SLOT = 0, 1, 2
+
+
+class Span(NamedTuple):
+    """The frames of one sequence, and the rows of the state table that it resumes from and is saved to."""
+
+    first: int
+    end: int
+    resume: int = START
+    save: int = DISCARD
+
+
+class Tokens(NamedTuple):
+    ids: list[int]
+    frames: list[int]  # from the start of the span
+    durations: list[int]  # in frames; zero for RNNT
+    confidences: list[float]  # NeMo's max_prob
+
+
+class _State(NamedTuple):
+    """Tensors with one row per sequence."""
+
+    memory: Tensor
+    predicted: Tensor
+    time: Tensor  # the frame to read next; in the state table, how far a TDT jump went past the last span
+
+
+class GreedyDecoder:
+    def __init__(self, config: ModelConfig, executor: Executor, slots: int, max_frames: int, exact: bool) -> None:
+        """Reserve state for `slots` streams. `exact` rules out TF32."""
+        self._config, self._executor = config, executor
+        device = executor.device
+        self._captured = executor.capturable and device.type == "cuda"
+        self.lane = Lane(device, urgent=True)  # many tiny kernels, which should not queue behind the encoder's
+        with self.lane.active(), tensor_cores_for_fp32(not exact):
+            # RNNT scores several frames at once and skips the blanks among them. TDT says itself how far to skip.
+            lookahead = 1 if config.durations else MAX_LOOKAHEAD if device.type == "cuda" else 4
+            self._lookahead = torch.arange(lookahead, device=device)
+            self._durations = torch.tensor(config.durations, device=device)
+            self._frames = torch.zeros(max_frames, config.joint_width, device=device)
+
+            memory = torch.zeros(1, 2 * config.predictor_layers, config.predictor_width, device=device)
+            blank = torch.full((1,), config.blank, dtype=torch.int32, device=device)
+            predicted, memory = executor.predict(blank, memory)
+            start = _State(memory, predicted, torch.zeros(1, dtype=torch.int64, device=device))
+            self._table = _State(*(tensor.repeat_interleave(FIRST_SLOT + slots, dim=0) for tensor in start))
+            self._state = _State(*(tensor.repeat_interleave(MAX_SEQUENCES, dim=0) for tensor in start))
+            self._end = torch.zeros_like(self._state.time)
+            self._symbols = torch.zeros_like(self._state.time)  # tokens so far on the current frame
+            if self._captured:
+                self._graphs = {
+                    size: self.lane.capture(partial(self._steps, size, _STEPS_PER_REPLAY))
+                    for size in reversed(_BATCH_SIZES)
+                }
+
+    def decode(self, frames: Tensor, spans: Sequence[Span]) -> list[Tokens]:
+        """Decode up to MAX_SEQUENCES spans of `frames` [n, joint width]."""
+        count = len(spans)
+        size = next(size for size in _BATCH_SIZES if size >= count) if self._captured else count
+        run = self._graphs[size] if self._captured else partial(self._steps, size, 1)
+        with self.lane.active():
+            padded = np.array([*spans, *[Span(0, 0)] * (size - count)])
+            first, end, resume, save = torch.from_numpy(padded).to(frames.device, non_blocking=True).T
+            self._frames[: len(frames)] = frames
+            for working, stored in zip(self._state, self._table, strict=True):
+                torch.index_select(stored, 0, resume, out=working[:size])
+            time = self._state.time[:size].add_(first)
+            self._end[:size] = end
+            self._symbols.zero_()
+
+            records = [run().to("cpu", copy=True).numpy()]
+            while records[-1][-1, -1].any():
+                records.append(run().to("cpu", copy=True).numpy())
+
+            time.sub_(end)
+            for working, stored in zip(self._state, self._table, strict=True):
+                stored.index_copy_(0, save, working[:size])
+        return self._tokens(np.concatenate(records)[..., :count], padded[:count, 0])
+
+    def _steps(self, size: int, count: int) -> Tensor:
+        state = _State(*(tensor[:size] for tensor in self._state))
+        return torch.stack([self._step(state, self._end[:size], self._symbols[:size]) for _ in range(count)])
+
+    def _step(self, state: _State, end: Tensor, symbols: Tensor) -> Tensor:
+        """Emit at most one token per sequence. Returns [5, B]: label, frame, duration, probability, unfinished."""
+        ahead = (state.time[:, None] + self._lookahead).clamp(max=len(self._frames) - 1)
+        logits = self._executor.join(self._frames[ahead], state.predicted)
+        labels, record = self._choose(logits, state.time, end, symbols)
+        emitted = labels != self._config.blank
+        if self._captured or emitted.any():
+            predicted, memory = self._executor.predict(labels, state.memory)
+            torch.where(emitted[:, None], predicted, state.predicted, out=state.predicted)
+            torch.where(emitted[:, None, None], memory, state.memory, out=state.memory)
+        return record
+
+    def _choose(self, logits: Tensor, time: Tensor, end: Tensor, symbols: Tensor) -> tuple[Tensor, Tensor]:
+        """Pick each sequence's next label from [B, lookahead, outputs], and move `time` and `symbols` past it."""
+        blank = self._config.blank
+        if self._config.durations:
+            frame = time
+            scores = logits[:, 0, : blank + 1]
+            duration = self._durations[logits[:, 0, blank + 1 :].argmax(dim=1)]
+        else:
+            last = len(self._lookahead) - 1
+            skipped = torch.where(logits.argmax(dim=2) == blank, last, self._lookahead).amin(dim=1)
+            frame = torch.minimum(time + skipped, end)
+            scores = logits.gather(1, skipped[:, None, None].expand(-1, 1, blank + 1))[:, 0]
+            duration = torch.zeros_like(time)
+        best, labels = scores.max(dim=1)
+        probability = (scores - best[:, None]).exp().sum(dim=1).reciprocal()
+
+        running = frame < end
+        labels = torch.where(running, labels, blank)
+        on_frame = torch.where(frame > time, 0, symbols) + 1
+        must_move = (labels == blank) | (on_frame >= self._config.max_symbols)
+        advance = torch.where(running, torch.maximum(duration, must_move.long()), 0)
+        next_time = frame + advance
+        record = torch.stack([part.float() for part in (labels, frame, duration, probability, next_time < end)])
+        symbols.copy_(torch.where(advance > 0, 0, on_frame))
+        time.copy_(next_time)
+        return labels.int(), record
+
+    def _tokens(self, records: np.ndarray, firsts: np.ndarray) -> list[Tokens]:
+        """Split the records [steps, 5, sequences] by sequence, dropping blanks."""
+        sequences, steps = np.nonzero(self._config.blank != records[:, 0].T)
+        ids, frames, durations = records[steps, :3, sequences].astype(np.int64).T
+        classes = self._config.blank + 1
+        confidences = (classes * records[steps, 3, sequences].astype(np.float64) - 1) / (classes - 1)
+        columns = [column.tolist() for column in (ids, frames - firsts[sequences], durations, confidences)]
+        bounds = np.searchsorted(sequences, np.arange(len(firsts) + 1)).tolist()
+        return [Tokens(*(column[bounds[i] : bounds[i + 1]] for column in columns)) for i in range(len(firsts))]

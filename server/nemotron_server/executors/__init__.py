@@ -1,0 +1,1 @@
+"""Three ways to run the network, behind `base.Executor`."""

@@ -1,0 +1,65 @@
+"""Runs a TensorRT engine on torch tensors, on the current stream."""
+
+import re
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from polygraphy import config as polygraphy_config
+from torch import Tensor
+
+from nemotron_client.errors import AsrError
+
+
+def import_tensorrt() -> Any:
+    """TensorRT, or TensorRT for RTX under POLYGRAPHY_USE_TENSORRT_RTX=1."""
+    return import_module("tensorrt_rtx" if polygraphy_config.USE_TENSORRT_RTX else "tensorrt")
+
+
+def engine_key(device: torch.device) -> str:
+    """Name the TensorRT build and the GPU: an engine is good for no other."""
+    major, minor = torch.cuda.get_device_capability(device)
+    trt = import_tensorrt()
+    key = f"{trt.__name__}-{trt.__version__}-sm{major}{minor}-{torch.cuda.get_device_name(device)}"
+    return re.sub(r"[^\w.]+", "-", key)
+
+
+class TensorRTSession:
+    def __init__(self, plan: Path, device: torch.device, captured: bool) -> None:
+        """`captured` says that runs will be recorded in CUDA graphs. A context may not change shape after that."""
+        trt = import_tensorrt()
+        self._captured, self._shared_memory = captured, trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        self._logger = trt.Logger(trt.Logger.WARNING)
+        self._runtime = trt.Runtime(self._logger)
+        self._engine = self._runtime.deserialize_cuda_engine(plan.read_bytes())
+        if self._engine is None:
+            raise AsrError(f"TensorRT cannot load {plan.name}; rebuild it with `nemotron-asr build REPO`")
+        # Runs never overlap, so all contexts share one workspace.
+        self._workspace = torch.empty(self._engine.device_memory_size_v2, dtype=torch.uint8, device=device)
+        self._contexts: dict[object, Any] = {}
+
+    def run(self, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:
+        stream = torch.cuda.current_stream().cuda_stream
+        context = self._context(*next(iter(inputs.items())), stream)
+        accepted = [context.set_input_shape(name, tuple(tensor.shape)) for name, tensor in inputs.items()]
+        accepted += [context.set_tensor_address(name, t.data_ptr()) for name, t in {**inputs, **outputs}.items()]
+        if not (all(accepted) and context.execute_async_v3(stream)):
+            raise RuntimeError(f"TensorRT refused inputs of {[tuple(tensor.shape) for tensor in inputs.values()]}")
+
+    def _context(self, name: str, tensor: Tensor, stream: int) -> Any:
+        """Return a context on the first profile that holds this input, whose shape decides all the others."""
+        profile = next(
+            index
+            for index in range(self._engine.num_optimization_profiles)
+            if all(map(int.__le__, tensor.shape, self._engine.get_tensor_profile_shape(name, index)[2]))
+        )
+        key = tensor.shape if self._captured else profile
+        if key not in self._contexts:
+            context = self._engine.create_execution_context(self._shared_memory)
+            if context is None or not context.set_optimization_profile_async(profile, stream):
+                raise RuntimeError("TensorRT could not make an execution context")
+            context.set_device_memory(self._workspace.data_ptr(), len(self._workspace))
+            self._contexts[key] = context
+        return self._contexts[key]

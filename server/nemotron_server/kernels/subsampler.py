@@ -1,0 +1,100 @@
+"""The subsampler's strided convolutions, channels last. The first one's output, the largest, never reaches memory."""
+
+import triton
+import triton.language as tl
+from torch import Tensor, nn
+
+CHANNELS = 64
+LAUNCH = {"num_warps": 4}
+
+
+@triton.jit
+def _first_two(
+    features: tl.tensor,
+    first_weight: tl.tensor,
+    first_bias: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    places: tl.tensor,
+    out: tl.tensor,
+    mels: tl.constexpr,
+    channels: tl.constexpr,
+    block_bins: tl.constexpr,
+    block_channels: tl.constexpr,
+) -> None:
+    row = tl.program_id(0)
+    time, mel_length = tl.load(places + row * 3), tl.load(places + row * 3 + 2)
+    features += (row - time) * 8 * mels  # the window's first mel frame
+    bins: tl.constexpr = (mels + 3) // 4
+    # A row's output is two steps of time by `bins`.
+    half = tl.arange(0, 2 * block_bins)[:, None] // block_bins
+    out_bin = tl.arange(0, 2 * block_bins)[:, None] % block_bins
+    channel = tl.program_id(1) * block_channels + tl.arange(0, block_channels)[None, :]
+    real_channel = channel < channels
+    patch = tl.arange(0, 16)  # a 3x3 patch, padded to the smallest matrix product
+    filters = tl.load(first_weight + channel * 9 + patch[:, None], real_channel & (patch[:, None] < 9), 0.0)
+    shift = tl.load(first_bias + channel, real_channel, 0.0).to(tl.float32)
+
+    total = tl.zeros([2 * block_bins, block_channels], tl.float32) + tl.load(bias + channel, real_channel, 0.0)
+    for tap in tl.static_range(9):
+        mid_time = 2 * (2 * time + half) + tap // 3 - 1
+        mid_bin = 2 * out_bin + tap % 3 - 1
+        mel_time = 2 * mid_time + patch[None, :] // 3 - 1
+        mel_bin = 2 * mid_bin + patch[None, :] % 3 - 1
+        real = (patch[None, :] < 9) & (mel_time >= 0) & (mel_time < mel_length) & (mel_bin >= 0) & (mel_bin < mels)
+        patches = tl.load(features + mel_time * mels + mel_bin, real, 0.0).to(filters.dtype)
+        mid = tl.maximum(tl.dot(patches, filters, input_precision="ieee") + shift, 0.0)
+        real_mid = (mid_time >= 0) & (2 * mid_time < mel_length) & (mid_bin >= 0) & (2 * mid_bin < mels)
+        total += tl.where(real_mid, mid, 0.0) * tl.load(weight + channel * 9 + tap, real_channel, 0.0)
+    tl.store(out + ((2 * row + half) * bins + out_bin) * channels + channel, total, (out_bin < bins) & real_channel)
+
+
+@triton.jit
+def _third(
+    maps: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    places: tl.tensor,
+    out: tl.tensor,
+    in_bins: tl.constexpr,
+    channels: tl.constexpr,
+    block_bins: tl.constexpr,
+    block_channels: tl.constexpr,
+) -> None:
+    row = tl.program_id(0)
+    time, mel_length = tl.load(places + row * 3), tl.load(places + row * 3 + 2)
+    bins: tl.constexpr = (in_bins + 1) // 2
+    out_bin = tl.arange(0, block_bins)[:, None]
+    channel = tl.program_id(1) * block_channels + tl.arange(0, block_channels)[None, :]
+    real_channel = channel < channels
+    total = tl.zeros([block_bins, block_channels], tl.float32) + tl.load(bias + channel, real_channel, 0.0)
+    for tap in tl.static_range(9):
+        in_time = 2 * time + tap // 3 - 1
+        in_bin = 2 * out_bin + tap % 3 - 1
+        real = (in_time >= 0) & (4 * in_time < mel_length) & (in_bin >= 0) & (in_bin < in_bins) & real_channel
+        values = tl.load(maps + ((2 * row + tap // 3 - 1) * in_bins + in_bin) * channels + channel, real, 0.0)
+        total += tl.maximum(values.to(tl.float32), 0.0) * tl.load(weight + channel * 9 + tap, real_channel, 0.0)
+    tl.store(out + (row * bins + out_bin) * channels + channel, total, (out_bin < bins) & real_channel)
+
+
+def first_two(features: Tensor, places: Tensor, first: nn.Conv2d, depthwise: nn.Conv2d) -> Tensor:
+    """[rows, 8, mels] to [rows, 2, mels / 4, channels]: the first convolution, ReLU and the first depthwise one."""
+    rows, _, mels = features.shape
+    bins, channels = triton.cdiv(mels, 4), first.out_channels
+    out = first.weight.new_empty(rows, 2, bins, channels)
+    weights = (first.weight, first.bias, depthwise.weight, depthwise.bias)
+    grid = (rows, triton.cdiv(channels, CHANNELS))
+    _first_two[grid](features, *weights, places, out, mels, channels, triton.next_power_of_2(bins), CHANNELS, **LAUNCH)
+    return out
+
+
+def third(maps: Tensor, places: Tensor, depthwise: nn.Conv2d) -> Tensor:
+    """[rows, 2, bins, channels] to [rows, bins / 2, channels]: ReLU and the second depthwise convolution."""
+    rows, _, in_bins, channels = maps.shape
+    bins = triton.cdiv(in_bins, 2)
+    out = maps.new_empty(rows, bins, channels)
+    grid = (rows, triton.cdiv(channels, CHANNELS))
+    _third[grid](
+        maps, depthwise.weight, depthwise.bias, places, out, in_bins, channels, triton.next_power_of_2(bins), CHANNELS
+    )
+    return out

@@ -1,0 +1,64 @@
+"""What the three models share at Triton's edge: settings in, responses out."""
+
+import json
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+from nemotron_client.errors import AsrError
+from nemotron_client.options import Options
+
+Request = Any
+Response = Any
+
+_encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+class Settings:
+    """A model's config.pbtxt. Each parameter is a setting of the model, or else the default of a request option."""
+
+    def __init__(self, args: Mapping[str, str]) -> None:
+        self.args = args
+        self.config = json.loads(args["model_config"])
+        self._left = {key: entry["string_value"] for key, entry in self.config["parameters"].items()}
+
+    def take(self, name: str) -> str:
+        if name not in self._left:
+            raise AsrError(f"config.pbtxt lacks the parameter {name}")
+        return self._left.pop(name)
+
+    def request_defaults(self) -> Options:
+        """Parse the parameters not yet taken, so that a mistyped one stops the load."""
+        return Options.from_parameters(self._left)
+
+
+def read_input(request: Request, name: str) -> np.ndarray:
+    return pb_utils.get_input_tensor_by_name(request, name).as_numpy().reshape(-1)
+
+
+def json_output(name: str, value: object) -> Any:
+    return text_output(name, _encode_json(value))
+
+
+def text_output(name: str, text: str) -> Any:
+    return pb_utils.Tensor(name, np.array([[text.encode()]], dtype=object))
+
+
+def respond(outputs: Sequence[Any] | AsrError) -> Response:
+    if isinstance(outputs, AsrError):
+        code = getattr(pb_utils.TritonError, outputs.code.replace("INVALID_ARGUMENT", "INVALID_ARG"))
+        return pb_utils.InferenceResponse(error=pb_utils.TritonError(outputs.to_wire(), code))
+    return pb_utils.InferenceResponse(output_tensors=outputs)
+
+
+def guarded(answer: Callable[[Sequence[Request]], list[Response]], requests: Sequence[Request]) -> list[Response]:
+    """Send a crash to the log. Triton would send its traceback, with the server's paths, to every client."""
+    try:
+        return answer(requests)
+    except Exception as error:
+        pb_utils.Logger.log_error(traceback.format_exc())
+        failure = AsrError(f"the server failed with {type(error).__name__}; its log has the details")
+        return [respond(failure) for _ in requests]

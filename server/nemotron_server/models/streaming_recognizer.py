@@ -1,0 +1,44 @@
+"""The one step of asr_streaming: a batch of chunks from different sequences to a RESULT each."""
+
+from collections.abc import Mapping, Sequence
+
+import triton_python_backend_utils as pb_utils
+
+from nemotron_client.errors import AsrError
+from nemotron_server.models.edge import Request, Response, Settings, guarded, json_output, read_input, respond
+from nemotron_server.models.loading import load_recognizer
+from nemotron_server.stream_pool import Chunk, StreamPool
+
+
+class TritonPythonModel:
+    def initialize(self, args: Mapping[str, str]) -> None:
+        settings = Settings(args)
+        max_streams = int(settings.take("max_streams"))
+        batching = settings.config["sequence_batching"]
+        if max_streams >= batching["oldest"]["max_candidate_sequences"]:
+            raise AsrError(
+                "max_candidate_sequences must exceed max_streams, or Triton makes new streams wait in silence"
+            )
+        idle_seconds = int(batching["max_sequence_idle_microseconds"]) / 1e6
+        recognizer = load_recognizer(settings, max_streams)
+        self._pool = StreamPool(recognizer, settings.request_defaults(), max_streams, idle_seconds)
+
+    def execute(self, requests: Sequence[Request]) -> list[Response]:
+        return guarded(self._answer, requests)
+
+    def _answer(self, requests: Sequence[Request]) -> list[Response]:
+        results = self._pool.step([_chunk(request) for request in requests])
+        return [
+            respond(result if isinstance(result, AsrError) else [json_output("RESULT", result)]) for result in results
+        ]
+
+
+def _chunk(request: Request) -> Chunk:
+    flags = request.flags()
+    return Chunk(
+        request.correlation_id(),
+        read_input(request, "AUDIO").tobytes(),
+        request.parameters(),
+        start=bool(flags & pb_utils.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START),
+        end=bool(flags & pb_utils.TRITONSERVER_REQUEST_FLAG_SEQUENCE_END),
+    )

@@ -1,0 +1,106 @@
+"""The encoder's weights, and the order in which a conformer layer applies them.
+
+Tensors are time-major: [..., width], one row per 80 ms frame. Whatever mixes rows is left to a `RowOps`, so the same
+layers run on a padded batch and on one packed end to end.
+"""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from nemotron_server.config import ModelConfig
+from nemotron_server.units import MAX_PASS_FRAMES
+
+
+class Subsampler(nn.Module):
+    """Three 3x3 convolutions of stride 2 over (time, mel); the last two are depthwise, then pointwise."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        channels = config.subsampler_channels
+        self.first = nn.Conv2d(1, channels, 3, stride=2, padding=1)
+        self.depthwise1 = nn.Conv2d(channels, channels, 3, stride=2, padding=1, groups=channels)
+        self.pointwise1 = nn.Linear(channels, channels)
+        self.depthwise2 = nn.Conv2d(channels, channels, 3, stride=2, padding=1, groups=channels)
+        self.pointwise2 = nn.Linear(channels, channels)
+        self.out = nn.Linear(config.subsampled_mels * channels, config.width)  # reads [mel bin, channel]
+
+
+class FeedForward(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.expand = nn.Linear(config.width, config.feed_forward_width, bias=config.attention_bias)
+        self.out = nn.Linear(config.feed_forward_width, config.width, bias=config.attention_bias)  # holds the 1/2
+
+
+class Attention(nn.Module):
+    """Relative-position attention. 1/sqrt(head width) is folded into the queries and their two biases."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        head_width = config.width // config.heads
+        self.qkv = nn.Linear(config.width, 3 * config.width, bias=config.attention_bias)
+        self.content_bias = nn.Parameter(torch.empty(config.heads, head_width))
+        self.position_bias = nn.Parameter(torch.empty(config.heads, head_width))
+        # Already projected. Row r is for a key that lies MAX_PASS_FRAMES - 1 - r frames before the query.
+        self.positions = nn.Parameter(torch.empty(config.heads, 2 * MAX_PASS_FRAMES, head_width))
+        self.out = nn.Linear(config.width, config.width, bias=config.attention_bias)
+
+
+class Convolution(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.expand = nn.Linear(config.width, 2 * config.width, bias=config.convolution_bias)
+        # The depthwise filter, with BatchNorm folded in.
+        self.taps = nn.Parameter(torch.empty(config.kernel_size, config.width))
+        self.shift = nn.Parameter(torch.empty(config.width))
+        self.out = nn.Linear(config.width, config.width, bias=config.convolution_bias)
+
+
+class RowOps(Protocol):
+    """The steps that depend on how a batch is laid out, or that a kernel can fuse."""
+
+    def subsample(self, features: Tensor, subsampler: Subsampler) -> Tensor:
+        """Apply the convolutions to mel frames, giving the rows that `subsampler.out` reads."""
+
+    def add_norm(
+        self, residual: Tensor, branch: Tensor, norm: nn.LayerNorm, residual_norm: nn.LayerNorm | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Return the fp32 sum (after `residual_norm`, if any), and `norm` of that in the branch's type."""
+
+    def expand(self, rows: Tensor, linear: nn.Linear) -> Tensor:
+        """Return SiLU of the linear map."""
+
+    def attend(self, qkv: Tensor, attention: Attention) -> Tensor:
+        """Return the attended values, before the output projection."""
+
+    def convolve(self, expanded: Tensor, convolution: Convolution) -> Tensor:
+        """Apply GLU, the depthwise filter and SiLU."""
+
+
+class ConformerLayer(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.norm_feed_forward1 = nn.LayerNorm(config.width)
+        self.feed_forward1 = FeedForward(config)
+        self.norm_attention = nn.LayerNorm(config.width)
+        self.attention = Attention(config)
+        self.norm_convolution = nn.LayerNorm(config.width)
+        self.convolution = Convolution(config)
+        self.norm_feed_forward2 = nn.LayerNorm(config.width)
+        self.feed_forward2 = FeedForward(config)
+        self.norm_out = nn.LayerNorm(config.width)
+
+    def forward(self, residual: Tensor, rows: Tensor, ops: RowOps) -> tuple[Tensor, Tensor]:
+        """Take the residual and its `norm_feed_forward1`; return the two terms whose sum `norm_out` is to read.
+
+        The norms at both ends are the caller's, so that one kernel can close a layer and open the next.
+        """
+        branch = self.feed_forward1.out(ops.expand(rows, self.feed_forward1.expand))
+        residual, rows = ops.add_norm(residual, branch, self.norm_attention)
+        branch = self.attention.out(ops.attend(self.attention.qkv(rows), self.attention))
+        residual, rows = ops.add_norm(residual, branch, self.norm_convolution)
+        branch = self.convolution.out(ops.convolve(self.convolution.expand(rows), self.convolution))
+        residual, rows = ops.add_norm(residual, branch, self.norm_feed_forward2)
+        return residual, self.feed_forward2.out(ops.expand(rows, self.feed_forward2.expand))

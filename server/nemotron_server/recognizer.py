@@ -1,0 +1,91 @@
+"""Audio to tokens for many jobs at once: encode all their windows in batches, then decode them together."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nemotron_client.errors import AsrError
+from nemotron_server.batch import Window
+from nemotron_server.config import ModelConfig, Precision
+from nemotron_server.decoding import DISCARD, MAX_SEQUENCES, START, GreedyDecoder, Span, Tokens
+from nemotron_server.executors.base import Executor, frame_budget
+
+
+class Job(NamedTuple):
+    """Windows whose kept frames are decoded as one sequence, between two rows of the decoder's state table."""
+
+    windows: Sequence[Window]
+    resume: int = START
+    save: int = DISCARD
+
+
+def require_finite(tokens: Tokens) -> Tokens:
+    """An overflow in the network decodes to nonsense, which must not pass for a transcript."""
+    if math.isnan(sum(tokens.confidences)):
+        raise AsrError("the model overflowed on this audio; export it with --precision bf16 or fp32")
+    return tokens
+
+
+def kept_frames(window: Window) -> range:
+    return range(window.frames)[window.keep]
+
+
+class Recognizer:
+    def __init__(self, config: ModelConfig, executor: Executor, precision: Precision, slots: int = 0) -> None:
+        self.config, self.executor, self.precision = config, executor, precision
+        # Decoding takes as many steps as its longest sequence needs, so it pays to decode several batches at once.
+        self._wave_frames = 4 * frame_budget(executor.device)
+        self.decoder = GreedyDecoder(config, executor, slots, self._wave_frames, exact=precision == "fp32")
+
+    def recognize(self, jobs: Sequence[Job]) -> list[Tokens]:
+        results: list[Tokens] = []
+        waiting = None
+        for wave, spans in self._waves(jobs):
+            frames = self.encode([window for job in wave for window in job.windows])
+            if waiting:  # on a GPU, this runs while the wave just started is being encoded
+                results += self.decoder.decode(*waiting)
+            if self.decoder.lane.stream:
+                self.decoder.lane.stream.wait_stream(self.executor.encoder.lane.stream)
+            waiting = frames, spans
+        if waiting:
+            results += self.decoder.decode(*waiting)
+        return results
+
+    def encode(self, windows: Sequence[Window]) -> Tensor:
+        """Start encoding on the encoder's lane. Returns the windows' kept frames in order, [n, joint width]."""
+        encoder, device = self.executor.encoder, self.executor.device
+        kept = [kept_frames(window) for window in windows]
+        targets = np.array([0, *accumulate(map(len, kept))])
+        with encoder.lane.active():
+            frames = torch.empty(int(targets[-1]), self.config.joint_width, device=device)
+            for batch in encoder.plan([window.frames for window in windows]):
+                rows, starts = encoder.encode([windows[index] for index in batch])
+                sources = [start + kept[index].start for start, index in zip(starts, batch, strict=False)]
+                moves = _expand_runs(np.array([sources, targets[batch]]), np.diff(targets)[batch])
+                moves = moves.pin_memory().to(device, non_blocking=True) if rows.is_cuda else moves
+                frames.index_copy_(0, moves[1], rows[moves[0]])
+        return frames
+
+    def _waves(self, jobs: Sequence[Job]) -> Iterator[tuple[Sequence[Job], list[Span]]]:
+        """Split jobs, in order, into groups that the decoder can hold."""
+        sizes = [sum(len(kept_frames(window)) for window in job.windows) for job in jobs]
+        first = 0
+        while first < len(jobs):
+            bounds = [0, *accumulate(sizes[first : first + MAX_SEQUENCES])]
+            fitting = [pair for pair in pairwise(bounds) if pair[1] <= self._wave_frames]
+            assert fitting, "a chunk or piece is far shorter than a wave"
+            wave = jobs[first : first + len(fitting)]
+            yield wave, [Span(*pair, job.resume, job.save) for pair, job in zip(fitting, wave, strict=True)]
+            first += len(wave)
+
+
+def _expand_runs(firsts: np.ndarray, lengths: np.ndarray) -> Tensor:
+    """List every index of runs that begin at `firsts` [k, runs], as [k, total length]."""
+    return torch.from_numpy(
+        np.repeat(firsts - (lengths.cumsum() - lengths), lengths, axis=1) + np.arange(lengths.sum())
+    )

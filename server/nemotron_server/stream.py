@@ -1,0 +1,75 @@
+"""One live stream: its options, its unread audio and its open segment."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.options import MAX_CHUNK_SECONDS, SAMPLE_RATE, Options
+from nemotron_server.buffered import BufferedWindows, choose_context
+from nemotron_server.config import ModelConfig
+from nemotron_server.decoding import DISCARD, START, Tokens
+from nemotron_server.languages import Prompt
+from nemotron_server.raw_audio import RawAudio
+from nemotron_server.recognizer import Job, require_finite
+from nemotron_server.transcript import Json, Transcript, Vocabulary
+from nemotron_server.units import FRAME_MS
+
+
+class Step(NamedTuple):
+    """What one chunk asks of the recognizer. Positions are samples from the start of the stream."""
+
+    job: Job | None
+    first: int
+    decoded: int
+    received: int
+    last: bool
+
+
+class Stream:
+    def __init__(
+        self, config: ModelConfig, vocabulary: Vocabulary, options: Options, prompt: Prompt, slot: int
+    ) -> None:
+        if options.encoding == "file":
+            raise InvalidArgumentError(
+                "a stream takes raw samples; set encoding to pcm_s16le, pcm_f32le, mulaw or alaw"
+            )
+        self.slot = slot  # its row of the decoder's state table
+        self._config, self._prompt, self._context = config, prompt, choose_context(options)
+        self.step_ms = self._context.chunk * FRAME_MS
+        self._audio = RawAudio(options.encoding or "pcm_s16le", options.sample_rate)
+        self._transcript = Transcript(vocabulary, options, live=True)
+        self._begin_utterance(0)
+
+    def _begin_utterance(self, origin: int) -> None:
+        self._origin = origin
+        self._windows = BufferedWindows(self._config, self._context, self._prompt.slot)
+        self._resume = START  # whatever an earlier stream left in the slot is never read
+
+    def feed(self, data: bytes, last: bool) -> Step:
+        """Take a chunk, or raise and change nothing. `last` ends the utterance; another may follow it."""
+        if (seconds := self._audio.seconds(data)) > MAX_CHUNK_SECONDS:
+            raise InvalidArgumentError(f"a chunk holds at most {MAX_CHUNK_SECONDS} s, not {seconds:.2f}; split it")
+        samples = self._audio.push(data)
+        if last:
+            samples = np.concatenate([samples, self._audio.flush()])
+        first = self._origin + self._windows.decoded
+        job = None
+        if windows := self._windows.push(samples, last):
+            job = Job(windows, self._resume, DISCARD if last else self.slot)
+            self._resume = self.slot
+        step = Step(job, first, self._origin + self._windows.decoded, self._origin + self._windows.received, last)
+        if last:
+            self._begin_utterance(step.received)
+        return step
+
+    def result(self, step: Step, tokens: Tokens | None) -> Json:
+        if tokens is not None:
+            self._transcript.add(require_finite(tokens), step.first)
+        if step.last:
+            self._transcript.close_segment(step.received)
+        else:
+            self._transcript.heard_until(step.decoded)
+        delta, segments = self._transcript.take()
+        optional = {"delta": delta, "language": self._prompt.language, "segments": segments}
+        return {"audio_end": step.received / SAMPLE_RATE} | {key: value for key, value in optional.items() if value}

@@ -1,0 +1,42 @@
+import os
+from contextlib import ExitStack
+from functools import cache
+
+import pytest
+import torch
+
+# Both are read when their library is first imported.
+os.environ.setdefault("POLYGRAPHY_USE_TENSORRT_RTX", "1")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+from nemo_cases import FIXTURES
+from nemotron_export.export import export
+from nemotron_server.launcher import Server
+
+
+@pytest.fixture(scope="session")
+def repository(tmp_path_factory):
+    """Returns the repository exported from a small checkpoint. Copy it before changing it."""
+
+    @cache
+    def exported(name, backend="onnx"):
+        path = tmp_path_factory.mktemp(f"{name}-{backend}") / "repository"
+        export(str(FIXTURES / f"{name}.nemo"), path, backend, "fp32")
+        return path
+
+    return exported
+
+
+@pytest.fixture(scope="session")
+def server(repository):
+    """Returns a running tritonserver for a small checkpoint, shared by the whole session."""
+    with ExitStack() as running:
+
+        @cache
+        def started(name, backend="onnx"):
+            started = Server.on_free_ports(repository(name, backend)).__enter__()
+            running.callback(started.kill)
+            return started
+
+        yield started
