@@ -73,6 +73,6 @@ def assert_sensitive(model, variant: Variant) -> None:
 def assert_transcribe_agrees(model, rows: list[dict]) -> None:
     """NeMo's public entry point gives the recorded offline text. Only for models without a prompt."""
     for row in rows:
-        if row["samples"] >= SAMPLE_RATE:  # `transcribe` pads a shorter array with silence
+        if "context" not in row and row["samples"] >= SAMPLE_RATE:  # `transcribe` pads a shorter array with silence
             audio = Case(row["clips"], row["samples"], None).audio()[0]
             assert model.transcribe([audio], verbose=False)[0].text == row["text"], row

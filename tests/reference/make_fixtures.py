@@ -1,7 +1,6 @@
 """Makes the small checkpoints in tests/fixtures and records what NeMo computes with them."""
 
 import argparse
-import json
 import sys
 import tempfile
 from dataclasses import replace
@@ -14,7 +13,7 @@ from cases import Case, offline_cases, streaming_cases, whole
 from fit_decoder import DecoderFit
 from fixture_checks import assert_sensitive, assert_transcribe_agrees, recorded_margins, weaknesses
 from nemo_config import Size, Variant
-from nemo_inference import chunk_mask, decode_steps, encode, encode_steps, keep_token_details, result
+from nemo_inference import chunk_mask, decode_steps, encode, encode_steps, keep_token_details, result, write_results
 from random_weights import randomise
 from small_tokenizer import train_tokenizer
 from transformers_format import assert_folder_matches, write_folder
@@ -28,7 +27,7 @@ VARIANTS = {
     "unified-en": Variant(chunk_mask=True, prompt=False, xscaling=True, use_bias=False),
     "tdt": Variant(chunk_mask=False, prompt=False, xscaling=False, use_bias=True, durations=(0, 1, 2, 3, 4)),
 }
-FIT_ATTEMPTS = 30
+FIT_ATTEMPTS = 60
 
 
 def make_fixture(name: str, folder: Path) -> None:
@@ -55,11 +54,8 @@ def make_fixture(name: str, folder: Path) -> None:
     with recorded_margins(model) as margins:
         decoded = {case: decode_steps(model, encode_steps(model, case)) for case in cases}
     assert not weaknesses(variant, decoded, margins)
-    rows = {
-        "offline": [result(model, case, decoded[case]) for case in cases if not case.context],
-        "streaming": [result(model, case, decoded[case]) for case in cases if case.context],
-    }
-    write_rows(rows, folder / f"{name}.json")
+    rows = [result(model, case, decoded[case]) for case in cases]
+    write_results(rows, folder / f"{name}.json")
     tensors = record_tensors(model, variant)
     np.savez(folder / f"{name}.npz", **{key: tensor.contiguous().numpy() for key, tensor in tensors.items()})
 
@@ -67,7 +63,7 @@ def make_fixture(name: str, folder: Path) -> None:
         write_folder(model, folder / f"{name}-transformers")
         assert_folder_matches(folder / f"{name}-transformers", tensors["features"], tensors["offline/auto"])
     if not variant.prompt:
-        assert_transcribe_agrees(model, rows["offline"])
+        assert_transcribe_agrees(model, rows)
     print(f"{name}: {len(cases)} cases, {len(margins)} decisions, least margin {min(margins):.1e}", file=sys.stderr)
 
 
@@ -102,15 +98,6 @@ def record_tensors(model, variant: Variant) -> dict[str, torch.Tensor]:
         **{f"offline/{language}": projected(language) for language in languages},
         **{"masked/{},{},{}".format(*context): projected("auto", context) for context in contexts},
     }
-
-
-def write_rows(rows: dict[str, list[dict]], path: Path) -> None:
-    """One case a line, so that a diff shows which cases changed."""
-    sections = [
-        f'"{mode}": [\n' + ",\n".join(json.dumps(row, ensure_ascii=False) for row in cases) + "\n]"
-        for mode, cases in rows.items()
-    ]
-    path.write_text("{" + ",\n".join(sections) + "}\n", "utf-8")
 
 
 def main() -> None:

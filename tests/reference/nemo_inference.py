@@ -1,7 +1,9 @@
 """Runs one case through NeMo, offline or as its buffered streaming script does."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from cases import FRAME_SAMPLES, Case, Context
@@ -90,3 +92,12 @@ def result(model, case: Case, hypotheses: list) -> dict:
     if (confidences := hypotheses[0].non_blank_step_confidence_precomputed) is not None:
         row["confidences"] = [round(confidence, 6) for confidence in confidences]
     return row | {"text": model.decoding.decode_tokens_to_str_with_strip_punctuation(tokens)}
+
+
+def write_results(rows: list[dict], path: Path) -> None:
+    """One case a line, so that a diff shows which cases changed."""
+    lines = {"offline": [], "streaming": []}
+    for row in rows:
+        lines["streaming" if "context" in row else "offline"].append(json.dumps(row, ensure_ascii=False))
+    sections = [f'"{mode}": [\n' + ",\n".join(cases) + "\n]" for mode, cases in lines.items()]
+    path.write_text("{" + ",\n".join(sections) + "}\n", "utf-8")
