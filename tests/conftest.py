@@ -2,11 +2,13 @@ import os
 from contextlib import ExitStack
 from functools import cache
 
+# These are read when their library is first imported. The models are small, and threads would only wait on each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("POLYGRAPHY_USE_TENSORRT_RTX", "1")
+
 import pytest
 import torch
 
-# Both are read when their library is first imported.
-os.environ.setdefault("POLYGRAPHY_USE_TENSORRT_RTX", "1")
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 

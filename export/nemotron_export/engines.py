@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from polygraphy import config as polygraphy_config
 from polygraphy.backend import trt as backend
+from polygraphy.backend.tensorrt_rtx import CreateConfigRTX
 from polygraphy.exception import PolygraphyException
 from polygraphy.logger import G_LOGGER
 
@@ -45,7 +46,7 @@ def build_engines(bundle: Bundle, folder: Path, targets: Sequence[tuple[int, int
         # One stream, because contexts share a workspace.
         settings = {"profiles": profiles(bundle.config, graph), "max_aux_streams": 0}
         if polygraphy_config.USE_TENSORRT_RTX:
-            config = backend.CreateConfigRTX(use_gpu=not targets, compute_capabilities=targets, **settings)
+            config = CreateConfigRTX(use_gpu=not targets, compute_capabilities=targets, **settings)
         else:
             # The encoder's only fp32 products are its head's, where TF32 would blur the language prompt.
             config = backend.CreateConfig(tf32=bundle.precision != "fp32" and graph != "encoder", **settings)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nemotron_server.network.layers import Attention, Convolution, Subsampler
-from nemotron_server.units import MAX_PASS_FRAMES, MELS_PER_FRAME, ceil_div
+from nemotron_server.units import MAX_PASS_FRAMES, MELS_PER_FRAME
 
 _MASKED_SCORE = -1e4  # finite, because a fully masked row of -inf becomes NaN and then reaches real frames
 
@@ -15,9 +15,9 @@ class PaddedOps:
         """`mel_lengths` is [B] and `context` is [B, 3], both int32: lengths computed in floats go wrong in engines."""
         self._mel_lengths = mel_lengths
         time = torch.arange(frames, dtype=torch.int32, device=context.device)
-        self._real = time < ceil_div(mel_lengths, MELS_PER_FRAME)[:, None]
+        self._real = time * MELS_PER_FRAME < mel_lengths[:, None]
         left, chunk, right = context[:, 0:1], context[:, 1:2], context[:, 2:3]
-        chunk_start = torch.div(time, chunk, rounding_mode="trunc") * chunk
+        chunk_start = time - time % chunk  # a division would be exported in floats
         in_context = (time >= (chunk_start - left)[..., None]) & (time < (chunk_start + chunk + right)[..., None])
         self._visible = (in_context & self._real[:, None])[:, None]  # [B, 1, query, key]
 

@@ -1,0 +1,78 @@
+"""Who holds stream state, and for how long."""
+
+import pytest
+
+from nemo_cases import pcm, source
+from nemotron_client.errors import AsrError, InvalidArgumentError, UnavailableError
+from nemotron_client.options import Options
+from nemotron_export.speech import read_clip
+from nemotron_server.recognizer import Recognizer
+from nemotron_server.stream_pool import Chunk, StreamPool
+
+SPEECH = pcm(read_clip("en-dashwood"))
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def recognizer():
+    model = source("unified")
+    return Recognizer(model.config, model.plain_recognizer().executor, "fp32", slots=2)
+
+
+@pytest.fixture
+def pool(recognizer, clock):
+    return StreamPool(recognizer, Options(), max_streams=2, idle_seconds=60, clock=clock)
+
+
+def test_a_stream_too_many_is_refused_until_one_ends(pool):
+    *_, refused = pool.step([Chunk(stream_id, b"", start=True) for stream_id in (1, 2, 3)])
+    assert isinstance(refused, UnavailableError)
+    assert isinstance(pool.step([Chunk(3, SPEECH)])[0], UnavailableError)
+    rejected_end, accepted = pool.step([Chunk(1, b"", '{"x": 1}', end=True), Chunk(4, b"", start=True)])
+    assert isinstance(rejected_end, InvalidArgumentError)
+    assert accepted["audio_end"] == 0
+    assert pool.open_streams == 2
+
+
+def test_an_abandoned_stream_expires_and_leaves_nothing_to_the_next(pool, clock):
+    def whole(stream_id):
+        return [
+            pool.step([chunk])[0] for chunk in (Chunk(stream_id, SPEECH, start=True), Chunk(stream_id, b"", end=True))
+        ]
+
+    expected = whole(1)
+    pool.step([Chunk("gone", SPEECH[50_000:], start=True), Chunk("live", b"", start=True)])
+    clock.now = 59
+    pool.step([Chunk("live", b"")])
+    assert pool.open_streams == 2
+    clock.now = 100
+    assert whole(2) == expected
+    assert pool.open_streams == 1
+    assert "expired after 60 s" in str(pool.step([Chunk("gone", SPEECH)])[0])
+
+
+def test_streams_in_a_crashed_batch_do_not_go_on_with_a_hole(pool, recognizer, monkeypatch):
+    pool.step([Chunk(1, b"", start=True), Chunk(2, b"", start=True)])
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(recognizer, "encode", lambda windows: 1 / 0)
+        pool.step([Chunk(1, SPEECH)])
+    failed, untouched = pool.step([Chunk(1, SPEECH), Chunk(2, SPEECH)])
+    assert isinstance(failed, AsrError)
+    assert untouched["delta"]
+    assert pool.open_streams == 1
+
+
+def test_a_wrong_default_stops_the_load(recognizer):
+    with pytest.raises(InvalidArgumentError, match="latency_ms"):
+        StreamPool(recognizer, Options(latency_ms=100), max_streams=2, idle_seconds=60)

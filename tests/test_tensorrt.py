@@ -1,0 +1,44 @@
+"""Real engines from our graphs. TensorRT for RTX builds them without a GPU; running one needs a GPU."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from nemo_cases import source
+from nemotron_export.engines import build_engines, profiles
+from nemotron_export.onnx_graphs import write_graphs
+from nemotron_export.repository import find_bundles
+from nemotron_server.executors.base import frame_budget
+from nemotron_server.executors.padded import PaddedEncoder
+
+AMPERE, BLACKWELL = (8, 0), (12, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "target"),
+    [("unified", "fp16", AMPERE), ("unified-en", "bf16", BLACKWELL), ("tdt", "fp32", BLACKWELL)],
+)
+def test_engines_build(repository, tmp_path, name, precision, target):
+    bundle = find_bundles(repository(name))[0]
+    if precision != bundle.precision:
+        bundle = replace(bundle, path=tmp_path, precision=precision)
+        write_graphs(bundle, source(name).weights)
+    build_engines(bundle, tmp_path, [target])
+    for graph in ("encoder", "decoder", "joint"):
+        weights = bundle.graph_path(graph).with_suffix(".onnx.data")
+        assert (tmp_path / f"{graph}.plan").stat().st_size > weights.stat().st_size
+
+
+def test_every_planned_batch_fits_a_profile_and_every_profile_the_budget(monkeypatch):
+    config, gpu = source("unified").config, torch.device("cuda")
+    boxes = [profile["features"].max[:2] for profile in profiles(config, "encoder")]
+    assert all(count * mel_frames <= 8 * frame_budget(gpu) for count, mel_frames in boxes)
+
+    monkeypatch.setattr("nemotron_server.executors.padded.Lane", lambda device: None)  # planning needs no stream
+    lengths = [*range(1, 513), *[84] * 500, *[97] * 200, *[512] * 40]
+    batches = PaddedEncoder(config, None, None, gpu).plan(lengths)
+    assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
+    for batch in batches:
+        longest = max(lengths[index] for index in batch)
+        assert any(len(batch) <= count and 8 * longest <= mel_frames for count, mel_frames in boxes)
