@@ -16,8 +16,11 @@ setup: .venv/installed $(BIN)/perf_analyzer
 test: setup
 	$(BIN)/pytest $(ARGS)
 
-test-real: setup
-	$(BIN)/pytest -m real_weights $(ARGS)
+test-real: setup build/nemo/standin.nemo
+	OMP_NUM_THREADS=$$(nproc) $(BIN)/pytest -s -m real_weights $(ARGS)
+
+build/nemo/standin.nemo: | .venv-reference/installed
+	.venv-reference/bin/python tests/reference/convert_v3.py build/nemo
 
 lint: setup
 	$(BIN)/ruff check

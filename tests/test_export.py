@@ -91,8 +91,10 @@ def test_fp16_holds_an_input_far_past_its_range():
 
 
 def test_a_wrong_graph_is_not_published(existing, repository, monkeypatch):
+    (another,) = find_bundles(repository("unified-plain"))
+
     def write_another_models_graphs(bundle, weights):
-        for graph in find_bundles(repository("unified-plain"))[0].path.glob("*.onnx*"):
+        for graph in another.path.glob("*.onnx*"):
             shutil.copy(graph, bundle.path)
 
     monkeypatch.setattr(onnx_graphs, "write_graphs", write_another_models_graphs)

@@ -1,5 +1,6 @@
 """The network, the features and the decoder against NeMo's tensors and tokens, on each executor that runs here."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -12,7 +13,9 @@ from nemotron_export.repository import find_bundles
 from nemotron_export.speech import all_speech, read_clip
 from nemotron_server.batch import Layout, Window, pack
 from nemotron_server.buffered import BufferedWindows
-from nemotron_server.recognizer import Job
+from nemotron_server.executors.pytorch import plain_executor
+from nemotron_server.network import Network
+from nemotron_server.recognizer import Job, Recognizer
 
 CPU = torch.device("cpu")
 SENTENCE = read_clip("en-young-man")
@@ -84,3 +87,22 @@ def test_padding_does_not_reach_real_frames(recognizer):
     assert len(recognizer("unified").executor.encoder.plan([window.frames for window in windows])) == 1
     alone = torch.cat([recognizer("unified").encode([window]) for window in windows])
     assert relative_error(recognizer("unified").encode(windows), alone) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["unified", "tdt"])
+def test_a_decoder_that_never_says_blank_moves_on_after_max_symbols(name):
+    model = source(name)
+    config, bias = replace(model.config, max_symbols=3), model.weights["joint.out.bias"].clone()
+    bias[config.blank] = -1e4
+    bias[config.blank + 2 :] = -1e4  # every duration but 0
+    network = Network.load(config, model.weights | {"joint.out.bias": bias})
+    recognizer = Recognizer(config, plain_executor(config, model.features(CPU), network, CPU), "fp32")
+    (tokens,) = recognizer.recognize([Job([Window(SENTENCE[: 11 * 1280])])])
+    assert tokens.frames == [frame for frame in range(11) for _ in range(3)]
+
+
+def test_more_jobs_and_frames_than_the_decoder_holds_come_back_in_order():
+    recognizer, speech = source("unified").plain_recognizer(), all_speech()
+    jobs = [Job([Window(speech[start : start + 6000 + start // 9])]) for start in range(0, 70_000, 10_000)]
+    expected = [recognizer.recognize([job])[0].ids for job in jobs]
+    assert [tokens.ids for tokens in recognizer.recognize(jobs * 160)] == expected * 160

@@ -1,13 +1,13 @@
 import pytest
 
-from nemotron_client.options import Context, Options
+from nemotron_client.options import Options
 from nemotron_client.send_buffer import Chunk, SendBuffer
 
 BYTES_PER_MS = 32
 
 
-def send_buffer(step_ms=160, idle_timeout_ms=60_000, sample_rate=16_000, **window):
-    return SendBuffer(Options(encoding="pcm_s16le", sample_rate=sample_rate, **window), step_ms, idle_timeout_ms)
+def send_buffer(step_ms=160, idle_timeout_ms=60_000, sample_rate=16_000, latency_ms=160):
+    return SendBuffer(Options(encoding="pcm_s16le", sample_rate=sample_rate), step_ms, latency_ms, idle_timeout_ms)
 
 
 def request_lengths_ms(buffer, seconds_per_audio_second):
@@ -30,9 +30,8 @@ def test_requests_to_a_slow_server_stay_short(slowness, idle_timeout_ms, longest
     assert max(request_lengths_ms(send_buffer(idle_timeout_ms=idle_timeout_ms), slowness)) == longest_ms
 
 
-@pytest.mark.parametrize("window", [{"latency_ms": 560}, {"context": Context(70, 2, 5)}])
-def test_live_audio_is_sent_the_moment_a_step_is_due(window):
-    buffer, sent_at_ms = send_buffer(**window), []
+def test_live_audio_is_sent_the_moment_a_step_is_due():
+    buffer, sent_at_ms = send_buffer(latency_ms=560), []
     for now_ms in range(20, 900, 20):
         buffer.push(bytes(20 * BYTES_PER_MS))
         if buffer.take():

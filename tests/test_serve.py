@@ -159,3 +159,10 @@ def test_a_model_that_fails_to_load_gives_its_cause(repository, tmp_path):
     (model / "1/model.py").write_text("import a_missing_package\n")
     with pytest.raises(AsrError, match=r"audio_frontend.*a_missing_package"), Server.on_free_ports(tmp_path):
         pass
+
+
+def test_a_model_whose_process_dies_while_loading_is_an_error_not_a_hang(repository, tmp_path):
+    copy = shutil.copytree(repository("unified"), tmp_path / "repository")
+    (copy / "offline_recognizer/1/model.py").write_text("import os\nos.kill(os.getpid(), 9)\n")
+    with pytest.raises(AsrError, match="died while loading"), Server.on_free_ports(copy):
+        pass

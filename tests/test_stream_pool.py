@@ -39,7 +39,7 @@ def test_a_stream_too_many_is_refused_until_one_ends(pool):
     *_, refused = pool.step([Chunk(stream_id, b"", start=True) for stream_id in (1, 2, 3)])
     assert isinstance(refused, UnavailableError)
     assert isinstance(pool.step([Chunk(3, SPEECH)])[0], UnavailableError)
-    rejected_end, accepted = pool.step([Chunk(1, b"", '{"x": 1}', end=True), Chunk(4, b"", start=True)])
+    rejected_end, accepted = pool.step([Chunk(1, SPEECH * 5, end=True), Chunk(4, b"", start=True)])
     assert isinstance(rejected_end, InvalidArgumentError)
     assert accepted["audio_end"] == 0
     assert pool.open_streams == 2

@@ -14,9 +14,8 @@ from tritonclient.grpc import service_pb2_grpc
 
 from nemotron_client import wire
 from nemotron_client.errors import InvalidArgumentError
-from nemotron_client.options import Encoding, Options
+from nemotron_client.options import SAMPLE_BYTES, Encoding, Options, default_sample_rate
 from nemotron_client.results import Transcript, Update
-from nemotron_client.send_buffer import SAMPLE_BYTES, default_sample_rate
 from nemotron_client.sequence import Sequence
 from nemotron_client.stream import AsyncStream
 from nemotron_client.wire import Audio

@@ -28,7 +28,7 @@ class Resampler:
         pieces = []
         for resampled in self._resampler.resample(frame):
             channels = resampled.layout.nb_channels
-            piece = np.frombuffer(resampled.planes[0], np.float32, resampled.samples * channels)
+            piece = np.frombuffer(memoryview(resampled.planes[0]), np.float32, resampled.samples * channels)
             pieces.append(piece if channels == 1 else piece.reshape(-1, channels).mean(axis=1))
         return np.concatenate(pieces) if pieces else np.empty(0, np.float32)
 

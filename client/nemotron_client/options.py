@@ -14,6 +14,11 @@ Parameter = str | int | bool
 SAMPLE_RATE = 16_000  # what the models hear
 MAX_CONTEXT_FRAMES = 256
 MAX_CHUNK_SECONDS = 30
+SAMPLE_BYTES = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1}
+
+
+def default_sample_rate(encoding: Encoding) -> int:
+    return 8_000 if encoding in ("mulaw", "alaw") else SAMPLE_RATE
 
 
 class Context(NamedTuple):

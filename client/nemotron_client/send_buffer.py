@@ -4,18 +4,13 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-from nemotron_client.options import SAMPLE_RATE, Encoding, Options
+from nemotron_client.options import SAMPLE_BYTES, SAMPLE_RATE, Options
 
 MAX_REQUEST_MS = 10_000
-SAMPLE_BYTES = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1}
 # Long enough to batch many steps, short enough that text keeps coming and a stream can be left promptly.
 _TARGET_RESPONSE_SECONDS = 2.0
 # The server's resampler holds back the last few milliseconds that it was sent.
 _RESAMPLER_DELAY_MS = 5
-
-
-def default_sample_rate(encoding: Encoding) -> int:
-    return 8_000 if encoding in ("mulaw", "alaw") else SAMPLE_RATE
 
 
 class Chunk(NamedTuple):
@@ -27,12 +22,11 @@ class Chunk(NamedTuple):
 class SendBuffer:
     """Cuts audio where the model's steps fall due: bytes past that point would only wait on the server."""
 
-    def __init__(self, options: Options, step_ms: int, idle_timeout_ms: int) -> None:
+    def __init__(self, options: Options, step_ms: int, latency_ms: int, idle_timeout_ms: int) -> None:
         assert options.encoding and options.sample_rate
         rate, width = options.sample_rate, SAMPLE_BYTES[options.encoding]
         # The first step is due after chunk and right context, and the others one chunk apart.
-        latency_ms = 80 * (options.context.chunk + options.context.right) if options.context else options.latency_ms
-        phase_ms = (latency_ms or 0) % step_ms + (_RESAMPLER_DELAY_MS if rate != SAMPLE_RATE else 0)
+        phase_ms = latency_ms % step_ms + (_RESAMPLER_DELAY_MS if rate != SAMPLE_RATE else 0)
         self._phase_bytes = math.ceil(phase_ms * rate / 1000) * width
         self._step_bytes = math.ceil(step_ms * rate / 1000) * width
         self._max_steps = max(1, (MAX_REQUEST_MS - phase_ms) // step_ms)

@@ -115,7 +115,7 @@ class AsyncStream:
 
     async def _send_all(self, sequence: Sequence) -> None:
         terms = await sequence.exchange(b"", end=False, **self._options.to_parameters())
-        self._buffer = SendBuffer(self._options, terms["step_ms"], terms["idle_timeout_ms"])
+        self._buffer = SendBuffer(self._options, terms["step_ms"], terms["latency_ms"], terms["idle_timeout_ms"])
         self._started.set()
         while sequence.open:
             chunk = await self._next_chunk(keep_alive_seconds=terms["idle_timeout_ms"] / 4000)

@@ -11,8 +11,7 @@ from nemotron_client.audio import decode_file
 from nemotron_client.client import Client
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.live_text import show_updates
-from nemotron_client.options import SAMPLE_RATE, Encoding
-from nemotron_client.send_buffer import SAMPLE_BYTES, default_sample_rate
+from nemotron_client.options import SAMPLE_BYTES, SAMPLE_RATE, Encoding, default_sample_rate
 
 _PACKET_SECONDS = 0.02
 _WAV_HEADER_BYTES = 12  # "RIFF", a length, "WAVE"

@@ -56,13 +56,18 @@ def staging(repository: Path) -> Iterator[Path]:
         except BlockingIOError:
             raise ExportError(f"another export is writing to {repository}") from None
         if created:
-            cleanup.callback(lambda: any(repository.iterdir()) or repository.rmdir())
+            cleanup.callback(_remove_if_empty, repository)
         folder = _staging_folder(repository.resolve())
         for leftover in (folder, repository / STAGING):
             shutil.rmtree(leftover, ignore_errors=True)  # from an export that was killed
             cleanup.callback(shutil.rmtree, leftover, ignore_errors=True)
         folder.mkdir()
         yield folder
+
+
+def _remove_if_empty(folder: Path) -> None:
+    if not any(folder.iterdir()):
+        folder.rmdir()
 
 
 def _staging_folder(repository: Path) -> Path:

@@ -101,7 +101,8 @@ def _calibrate(checkpoint: Checkpoint, device: torch.device) -> None:
     tensors["joint.enc.weight"] /= deviation[:, None]
     tensors["joint.enc.bias"] = (tensors["joint.enc.bias"] - mean) / deviation
 
-    assert isinstance(joint := recognizer.executor.join, torch.nn.Module)
+    joint = recognizer.executor.join
+    assert isinstance(joint, torch.nn.Module)
     low, high = 2.0, 6.0
     for _ in range(8):
         bias = (low + high) / 2

@@ -23,6 +23,11 @@ class Lane:
                 with torch.cuda.stream(self.stream):
                     yield
 
+    def follow(self, other: "Lane") -> None:
+        """Make this lane's later work wait for what the other has been given so far."""
+        if self.stream and other.stream:
+            self.stream.wait_stream(other.stream)
+
     def capture(self, work: Callable[[], Tensor]) -> Callable[[], Tensor]:
         """Record `work`, whose inputs must keep their addresses. A result lasts until this lane's next replay."""
         if self.stream is None:

@@ -5,10 +5,11 @@ Every step has the same shapes and never asks the host anything, so a GPU replay
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nemotron_server.config import ModelConfig
@@ -143,7 +144,7 @@ class GreedyDecoder:
         time.copy_(next_time)
         return labels.int(), record
 
-    def _tokens(self, records: np.ndarray, firsts: np.ndarray) -> list[Tokens]:
+    def _tokens(self, records: NDArray[Any], firsts: NDArray[Any]) -> list[Tokens]:
         """Split the records [steps, 5, sequences] by sequence, dropping blanks."""
         sequences, steps = np.nonzero(self._config.blank != records[:, 0].T)
         ids, frames, durations = records[steps, :3, sequences].astype(np.int64).T

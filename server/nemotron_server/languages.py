@@ -9,7 +9,7 @@ from nemotron_server.config import ModelConfig
 
 _ENGLISH = Locale("en")
 _NOT_LANGUAGES = {"mul", "und", "zxx", "root"}
-_CODES = {code for code in _ENGLISH.languages if "_" not in code} - _NOT_LANGUAGES
+_CODES = {code for code in map(str, _ENGLISH.languages) if "_" not in code} - _NOT_LANGUAGES
 _CODE_BY_NAME = {_ENGLISH.languages[code].lower(): code for code in _CODES}
 
 
@@ -26,7 +26,7 @@ class Languages:
     def resolve(self, language: str) -> Prompt:
         """Accept `de`, `de-DE` or `German` in any case. The bare code's prompt wins over a locale's own."""
         key = language.strip().lower().replace("_", "-")
-        code, *subtags = _CODE_BY_NAME.get(key, key).split("-") if key not in _CODES else [key]
+        code, *subtags = (key if key in _CODES else _CODE_BY_NAME.get(key, key)).split("-")
         real = code in _CODES and all(
             tag.upper() in _ENGLISH.territories or tag.title() in _ENGLISH.scripts for tag in subtags
         )

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Self, TextIO
@@ -21,6 +21,7 @@ from nemotron_client.errors import AsrError, InvalidArgumentError
 _GRPC_POOL_SIZE = 16_384
 # gRPC's own limit. Newer servers cap HTTP bodies at 64 MB, about half an hour of WAV; older ones have no cap or flag.
 _MAX_BODY_BYTES = 2**31 - 1
+_DEAD_MODEL_SECONDS = 3
 # Triton opens its ports once every model has loaded, and this one last.
 _READY_LINE = "Started Metrics Service"
 # Log messages are JSON strings. Other errors, such as those on a missing CUDA driver, are harmless.
@@ -69,7 +70,7 @@ class Server:
             self.http_url, self.grpc_url, self.metrics_url = (f"{self._host}:{port}" for port in ports.values())
             self._spawn(ports)
             unless_ready.callback(self.kill)
-            self._ready_or_ended.wait()
+            self._wait_for_load()
             if not self._ready:
                 raise AsrError(f"the server did not start: {self._cause_of_exit()}")
             unless_ready.pop_all()
@@ -95,14 +96,24 @@ class Server:
         self._process.wait()
         self._log_reader.join()
 
+    def _wait_for_load(self) -> None:
+        """Triton waits for ever on a model whose process died while loading, so watch for one that it never reaps."""
+        dead: set[str] = set()
+        while not self._ready_or_ended.wait(_DEAD_MODEL_SECONDS):
+            dead_before, dead = dead, _dead_children(self.pid)
+            if dead & dead_before:
+                raise AsrError(f"a model's process died while loading (out of memory?) after: {self._last_line()}")
+
     def _spawn(self, ports: dict[str, int]) -> None:
         with ExitStack() as unless_spawned:
             scratch = Path(tempfile.mkdtemp(prefix="nemotron-asr-"))
             unless_spawned.callback(shutil.rmtree, scratch)
             shm_prefix = f"triton_python_backend_shm_region_{scratch.name}_"
             command, environment = _tritonserver(scratch)
+            # The Python backend dies on a path that is not ASCII.
+            (scratch / "models").symlink_to(self._repository)
             command += [
-                f"--model-repository={self._repository}",
+                f"--model-repository={scratch / 'models'}",
                 f"--grpc-infer-allocation-pool-size={_GRPC_POOL_SIZE}",
                 f"--backend-config=python,shm-region-prefix-name={shm_prefix}",
             ]
@@ -145,8 +156,20 @@ class Server:
         log = "".join(self._log_tail)
         if failure := _FAILURE.search(log):
             return json.loads(failure[1], strict=False).partition("\n")[0]
-        last_line = log.strip().rpartition("\n")[2]
-        return f"status {self._process.wait()} after: {last_line}"
+        return f"status {self._process.wait()} after: {self._last_line()}"
+
+    def _last_line(self) -> str:
+        return "".join(self._log_tail).strip().rpartition("\n")[2]
+
+
+def _dead_children(parent: int) -> set[str]:
+    dead = set()
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it ended meanwhile
+            state, its_parent, *_ = (path / "stat").read_bytes().rpartition(b")")[2].split()
+            if (state, int(its_parent)) == (b"Z", parent):
+                dead.add(path.name)
+    return dead
 
 
 def _hold_port(host: str, port: int, name: str, held: ExitStack) -> int:

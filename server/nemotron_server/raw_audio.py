@@ -7,17 +7,16 @@ import numpy as np
 
 from nemotron_client.audio import Resampler, Samples
 from nemotron_client.errors import InvalidArgumentError
-from nemotron_client.options import SAMPLE_RATE, Encoding
+from nemotron_client.options import SAMPLE_BYTES, SAMPLE_RATE, Encoding, default_sample_rate
 
-_SAMPLE_BYTES = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1}
 _MAX_LEVEL = 16  # lossy codecs and hot mixes pass 1.0; integers cast to float pass this
 
 
 class RawAudio:
     def __init__(self, encoding: Encoding, sample_rate: int | None) -> None:
         self._encoding = encoding
-        self.sample_bytes = _SAMPLE_BYTES[encoding]
-        self.sample_rate = sample_rate or (8000 if encoding in ("mulaw", "alaw") else SAMPLE_RATE)
+        self.sample_bytes = SAMPLE_BYTES[encoding]
+        self.sample_rate = sample_rate or default_sample_rate(encoding)
         self._resampler: Resampler | None = None
         self._split_sample = b""
 

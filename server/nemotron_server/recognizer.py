@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nemotron_client.errors import AsrError
@@ -49,8 +50,7 @@ class Recognizer:
             frames = self.encode([window for job in wave for window in job.windows])
             if waiting:  # on a GPU, this runs while the wave just started is being encoded
                 results += self.decoder.decode(*waiting)
-            if self.decoder.lane.stream:
-                self.decoder.lane.stream.wait_stream(self.executor.encoder.lane.stream)
+            self.decoder.lane.follow(self.executor.encoder.lane)
             waiting = frames, spans
         if waiting:
             results += self.decoder.decode(*waiting)
@@ -84,7 +84,7 @@ class Recognizer:
             first += len(wave)
 
 
-def _expand_runs(firsts: np.ndarray, lengths: np.ndarray) -> Tensor:
+def _expand_runs(firsts: NDArray[Any], lengths: NDArray[Any]) -> Tensor:
     """List every index of runs that begin at `firsts` [k, runs], as [k, total length]."""
     return torch.from_numpy(
         np.repeat(firsts - (lengths.cumsum() - lengths), lengths, axis=1) + np.arange(lengths.sum())

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from nemotron_client.errors import AsrError
 from nemotron_client.options import Context
@@ -32,7 +33,7 @@ class Reference:
     """Windows of speech and a recognizer's outputs for them. The first two differ in their prompt alone."""
 
     windows: Sequence[Window]
-    outputs: dict[str, np.ndarray]
+    outputs: dict[str, NDArray[Any]]
 
     @classmethod
     def record(cls, recognizer: Recognizer, windows: Sequence[Window]) -> Self:
@@ -84,7 +85,7 @@ def token_mismatch(tokens: Sequence[int], expected: Sequence[int]) -> float:
     return 1 - SequenceMatcher(None, tokens, expected, autojunk=False).ratio()
 
 
-def _encoder_outputs(recognizer: Recognizer, windows: Sequence[Window]) -> Iterator[tuple[str, np.ndarray]]:
+def _encoder_outputs(recognizer: Recognizer, windows: Sequence[Window]) -> Iterator[tuple[str, NDArray[Any]]]:
     """Each window alone, which reaches every profile of an engine, and then the short ones together."""
     batches = {f"encoder on window {index}": [window] for index, window in enumerate(windows)}
     batches["encoder on a padded batch"] = sorted(windows, key=lambda window: window.frames)[1:4]
@@ -94,7 +95,7 @@ def _encoder_outputs(recognizer: Recognizer, windows: Sequence[Window]) -> Itera
         yield name, frames
 
 
-def _decoder_outputs(recognizer: Recognizer, encoded: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+def _decoder_outputs(recognizer: Recognizer, encoded: NDArray[Any]) -> Iterator[tuple[str, NDArray[Any]]]:
     config, executor = recognizer.config, recognizer.executor
     with recognizer.decoder.lane.active():
         frames = torch.from_numpy(encoded).to(executor.device)
@@ -109,5 +110,5 @@ def _decoder_outputs(recognizer: Recognizer, encoded: np.ndarray) -> Iterator[tu
     yield "tokens", np.array([token for tokens in recognizer.decoder.decode(frames, spans) for token in tokens.ids])
 
 
-def _relative_error(output: np.ndarray, expected: np.ndarray, floor: float = 1e-30) -> float:
+def _relative_error(output: NDArray[Any], expected: NDArray[Any], floor: float = 1e-30) -> float:
     return float(np.linalg.norm(output - expected) / max(float(np.linalg.norm(expected)), floor))

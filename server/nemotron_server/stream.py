@@ -37,6 +37,7 @@ class Stream:
         self.slot = slot  # its row of the decoder's state table
         self._config, self._prompt, self._context = config, prompt, choose_context(options)
         self.step_ms = self._context.chunk * FRAME_MS
+        self.latency_ms = self.step_ms + self._context.right * FRAME_MS
         self._audio = RawAudio(options.encoding or "pcm_s16le", options.sample_rate)
         self._transcript = Transcript(vocabulary, options, live=True)
         self._begin_utterance(0)

@@ -75,7 +75,8 @@ class StreamPool:
                 results.append(self._fail(chunk, error))
                 continue
             if chunk.start:
-                result |= {"step_ms": stream.step_ms, "idle_timeout_ms": round(1000 * self._idle_seconds)}
+                result |= {"step_ms": stream.step_ms, "latency_ms": stream.latency_ms}
+                result["idle_timeout_ms"] = round(1000 * self._idle_seconds)
             results.append(result)
         self._touch([chunk for chunk in chunks if not chunk.end])  # a slow batch is not its clients' idleness
         return results

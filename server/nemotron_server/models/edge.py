@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as pb_utils
+from numpy.typing import NDArray
 
 from nemotron_client.errors import AsrError
 from nemotron_client.options import Options
@@ -35,7 +36,7 @@ class Settings:
         return Options.from_parameters(self._left)
 
 
-def read_input(request: Request, name: str) -> np.ndarray:
+def read_input(request: Request, name: str) -> NDArray[Any]:
     return pb_utils.get_input_tensor_by_name(request, name).as_numpy().reshape(-1)
 
 
