@@ -12,12 +12,11 @@ from pathlib import Path
 import nemo_model
 import torch
 from huggingface_hub import snapshot_download
-from nemo_config import Size, Variant
+from nemo_config import FULL, Variant
 from safetensors.torch import load_file
 from sentencepiece import sentencepiece_model_pb2
 from transformers_format import transformers_names
 
-FULL = Size(layers=24, width=1024, heads=8, subsampling_channels=256, predictor=640, joint=640)
 V3 = Variant(chunk_mask=False, prompt=False, xscaling=False, use_bias=False, durations=(0, 1, 2, 3, 4))
 STAND_IN = Variant(chunk_mask=True, prompt=True, xscaling=False, use_bias=True)
 
@@ -73,7 +72,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as workspace:
             model = nemo_model.build(FULL, variant, tokenizer, Path(workspace))
             load(model, weights)
-            nemo_model.save(model, arguments.output / f"{name}.nemo")
+            nemo_model.save(model, variant, arguments.output / f"{name}.nemo")
 
 
 if __name__ == "__main__":

@@ -16,10 +16,11 @@ TOKENS_PER_FRAME = 0.36  # 4.5 a second
 WALKS, DECISIONS = 1024, 64  # the training set: walks through the frames, and the joint's decisions in each
 BATCH = 48
 OFFSET_DAMPING = 20.0
+TAG_GAIN = 1.15  # a longer direction wins more often: about one token in ten is a tag
 
 
 class Teacher:
-    def __init__(self, cases: list[torch.Tensor], pieces: int, durations: int):
+    def __init__(self, cases: list[torch.Tensor], pieces: int, durations: int, tags: list[int]):
         """`cases` holds [frames, width] each; `durations` counts a TDT's duration outputs, 0 for an RNNT."""
         self.blank = pieces
         # On a sphere, so that no passage is too quiet to emit and none too loud to catch up with.
@@ -28,6 +29,7 @@ class Teacher:
         self.duration_logits -= 0.25 * torch.arange(durations)  # long jumps are the rarer ones
         self.directions = F.normalize(torch.randn(pieces + 1, DIMENSIONS), dim=1)
         self.directions[0] = 0  # <unk> is never the best correction
+        self.directions[tags] *= TAG_GAIN
         self.starts = torch.randint(len(self.points), (WALKS,))
 
     def walk(self, threshold: float) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -57,14 +59,14 @@ class Teacher:
 
 
 class DecoderFit:
-    def __init__(self, model, cases: list[torch.Tensor]):
+    def __init__(self, model, cases: list[torch.Tensor], tags: tuple[str, ...]):
         """`cases` holds the encoder's output for each, [frames, width]."""
         frames = torch.cat(cases)
         self.model = model
         self.blank = model.decoder.blank_idx
         self.mean, self.deviation = frames.mean(0), frames.std(0, correction=0)
         self.frames = _standardise(frames)
-        teacher = Teacher(cases, self.blank, model.joint.num_extra_outputs)
+        teacher = Teacher(cases, self.blank, model.joint.num_extra_outputs, model.tokenizer.tokens_to_ids(list(tags)))
         self.frame_indices, self.labels, self.targets = teacher.walk_at_speaking_rate()
         # Standardised frames train much faster; `train` folds the scaling into joint.enc afterwards.
         self.projection = torch.nn.Linear(frames.shape[1], model.joint.joint_hidden)

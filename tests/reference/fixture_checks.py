@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cases import CLIPS, SAMPLE_RATE, Case, whole
 from nemo_config import Variant
-from nemo_inference import chunk_mask, decode_steps, encode, encode_steps
+from nemo_inference import chunk_mask, decode_steps, encode, encode_steps, is_streaming
 
 MINIMUM_MARGIN = 1e-3  # between the best two logits; fp32 ports differ by about 1e-5
 
@@ -50,29 +50,39 @@ def weaknesses(variant: Variant, decoded: dict[Case, list], margins: list[float]
 
 
 def assert_sensitive(model, variant: Variant) -> None:
-    """The tokens change with the window, the prompt and each of the mask's three sizes."""
+    """The tokens change with the window, the prompt and each of the mask's sizes."""
 
     def tokens(steps):
         return tuple(token for step in decode_steps(model, steps) for token in step.y_sequence.tolist())
 
     case = whole(*CLIPS[:2], language="auto" if variant.prompt else None)
     windows = [None, (70, 7, 7), (63, 7, 7), (70, 7, 6)]
-    groups = {"window": [encode_steps(model, replace(case, context=context)) for context in windows]}
+    groups = {}
+    if not variant.cache_contexts:
+        groups["window"] = [encode_steps(model, replace(case, context=context)) for context in windows]
     if variant.prompt:
         languages = ["auto", "en", "en-GB", "de", "fr", "es", "es-ES"]
         groups["prompt"] = [encode_steps(model, replace(case, language=language)) for language in languages]
-    if variant.chunk_mask:
-        groups["mask"] = []
-        for context in None, (70, 7, 7), (69, 7, 7), (70, 6, 7), (70, 7, 6):
-            with chunk_mask(model, context):
-                groups["mask"].append([encode(model, case.audio(), case.language)])
+    masks = [None, (70, 7, 7), (69, 7, 7), (70, 6, 7), (70, 7, 6)] if variant.chunk_mask else []
+    # Each look-ahead, with its left context and with one chunk less.
+    masks += [(left - less, right) for left, right in variant.cache_contexts for less in (0, right + 1)]
+    for context in masks:
+        with chunk_mask(model, context):
+            groups.setdefault("mask", []).append([encode(model, case.audio(), case.language)])
     for setting, encoded in groups.items():
         assert len({tokens(steps) for steps in encoded}) == len(encoded), f"the text ignores the {setting}"
+
+
+def assert_tags_occur(rows: list[dict], variant: Variant) -> None:
+    """Most cases emit a tag and some none, every tag is used, and none is left in a text."""
+    assert len(rows) / 2 < sum(bool(row["tags"]) for row in rows) < len(rows), [row["tags"] for row in rows]
+    assert {tag for row in rows for tag in row["tags"]} == set(variant.tags)
+    assert not any(tag in row["text"] for row in rows for tag in variant.tags)
 
 
 def assert_transcribe_agrees(model, rows: list[dict]) -> None:
     """NeMo's public entry point gives the recorded offline text. Only for models without a prompt."""
     for row in rows:
-        if "context" not in row and row["samples"] >= SAMPLE_RATE:  # `transcribe` pads a shorter array with silence
+        if not is_streaming(row) and row["samples"] >= SAMPLE_RATE:  # `transcribe` pads a shorter array with silence
             audio = Case(row["clips"], row["samples"], None).audio()[0]
             assert model.transcribe([audio], verbose=False)[0].text == row["text"], row

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from prompts import PROMPT_COUNT, PROMPT_DICTIONARY
+from cases import FRAME_MS
+from prompts import CACHE_AWARE_PROMPT_DICTIONARY, PROMPT_COUNT, PROMPT_DICTIONARY
 
 MODULES = "nemo.collections.asr.modules"
 
@@ -24,6 +25,26 @@ class Variant:
     xscaling: bool
     use_bias: bool
     durations: tuple[int, ...] = ()  # empty for a plain RNNT
+    cache_contexts: tuple[tuple[int, int], ...] = ()  # cache-aware only: left and right frames, the default first
+    tags: tuple[str, ...] = ()  # pieces that name a language
+    tokenizer: str = "bpe"
+    max_duration: float = 40.0  # of a training utterance, in seconds
+
+    @property
+    def latencies(self) -> list[int]:
+        return [FRAME_MS * (right + 1) for _, right in self.cache_contexts]
+
+
+FULL = Size(layers=24, width=1024, heads=8, subsampling_channels=256, predictor=640, joint=640)
+CROATIAN = Variant(
+    chunk_mask=False,
+    prompt=False,
+    xscaling=False,
+    use_bias=False,
+    cache_contexts=((70, 13), (70, 6), (70, 1), (70, 0)),
+    tokenizer="unigram",
+    max_duration=15.0,
+)
 
 
 def model_config(size: Size, variant: Variant) -> dict:
@@ -90,8 +111,15 @@ def model_config(size: Size, variant: Variant) -> dict:
         config["model_defaults"] |= {
             "initialize_prompt_feature": True,
             "num_prompts": PROMPT_COUNT,
-            "prompt_dictionary": PROMPT_DICTIONARY,
+            "prompt_dictionary": CACHE_AWARE_PROMPT_DICTIONARY if variant.cache_contexts else PROMPT_DICTIONARY,
         }
+    if variant.cache_contexts:
+        config["preprocessor"] |= {"normalize": "NA", "log": True}
+        config["loss"] = {"loss_name": "default", "warprnnt_numba_kwargs": {"fastemit_lambda": 5e-3, "clamp": -1.0}}
+    if variant.cache_contexts and variant.prompt:
+        # Nemotron 3.5 describes a CTC head that its class never builds, so there are no tensors for it.
+        head = {"_target_": f"{MODULES}.ConvASRDecoder", "feat_in": None, "num_classes": -1, "vocabulary": []}
+        config["aux_ctc"] = {"ctc_loss_weight": 0.1, "decoder": head}
     if durations := list(variant.durations):
         config["model_defaults"] |= {"tdt_durations": durations, "num_tdt_durations": len(durations)}
         config["joint"]["num_extra_outputs"] = len(durations)
@@ -140,5 +168,14 @@ def _encoder_config(size: Size, variant: Variant) -> dict:
             "att_context_style": "chunked_limited_with_rc",
             "att_chunk_context_size": [[70], [1, 2, 7, 13], [0, 1, 2, 3, 4, 7, 13]],
             "conv_context_style": "dcc",
+        }
+    if variant.cache_contexts:
+        config |= {
+            "causal_downsampling": True,
+            "att_context_size": [list(context) for context in variant.cache_contexts],
+            "att_context_style": "chunked_limited",
+            "att_context_probs": None,
+            "conv_norm_type": "layer_norm",
+            "conv_context_size": "causal",
         }
     return config

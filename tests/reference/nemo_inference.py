@@ -1,4 +1,4 @@
-"""Runs one case through NeMo, offline or as its buffered streaming script does."""
+"""Runs one case through NeMo, in one masked pass, or as its buffered streaming script does."""
 
 import json
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from cases import FRAME_SAMPLES, Case, Context
+from cases import FRAME_MS, FRAME_SAMPLES, Case, Context
 from nemo.collections.asr.parts.utils.rnnt_utils import batched_hyps_to_hypotheses
 from nemo.collections.asr.parts.utils.streaming_utils import ContextSize, StreamingBatchedAudioBuffer
 from omegaconf import OmegaConf
@@ -21,11 +21,19 @@ def keep_token_details(model) -> None:
     model.change_decoding_strategy(OmegaConf.merge(OmegaConf.to_container(model.cfg.decoding), details), verbose=False)
 
 
+def cache_context(model, latency_ms: int) -> tuple[int, int]:
+    """The left and right frames that a cache-aware model lists for a latency."""
+    listed = {FRAME_MS * (right + 1): (left, right) for left, right in model.cfg.encoder.att_context_size}
+    if latency_ms not in listed:
+        raise ValueError(f"the checkpoint lists {sorted(listed)} ms, not {latency_ms}")
+    return listed[latency_ms]
+
+
 @contextmanager
-def chunk_mask(model, context: Context | None) -> Iterator[None]:
+def chunk_mask(model, context: Context | tuple[int, int] | None) -> Iterator[None]:
     """Like NeMo's script, leaves attention full for a model that was not trained with the mask."""
     offline = model.encoder.att_context_size
-    if context and model.cfg.encoder.att_context_style == "chunked_limited_with_rc":
+    if context and model.cfg.encoder.att_context_style != "regular":
         model.encoder.set_default_att_context_size(list(context))
     try:
         yield
@@ -46,6 +54,10 @@ def encode(model, audio: torch.Tensor, language: str | None) -> torch.Tensor:
 
 def encode_steps(model, case: Case) -> list[torch.Tensor]:
     """The frames that each step decodes, [frames, width]. Offline there is one step."""
+    if case.latency_ms:
+        # One masked pass, because NeMo's own cache-aware streaming drops the tail.
+        with chunk_mask(model, cache_context(model, case.latency_ms)):
+            return [encode(model, case.audio(), case.language)]
     if case.context is None:
         return [encode(model, case.audio(), case.language)]
     with chunk_mask(model, case.context):
@@ -84,20 +96,30 @@ def result(model, case: Case, hypotheses: list) -> dict:
     row = {"clips": case.clips, "samples": case.samples, "language": case.language}
     if case.context:
         row["context"] = case.context
+    if case.latency_ms:
+        row["latency_ms"] = case.latency_ms
     row |= {"tokens": tokens, "frames": [frame for step in hypotheses for frame in step.timestamp.tolist()]}
     if model.joint.num_extra_outputs:
         row["durations"] = [duration for step in hypotheses for duration in step.token_duration.tolist()]
-    if case.context:
-        return row | {"text": model.tokenizer.ids_to_text(tokens)}
+    tag = model.decoding.lang_tag_pattern if model.decoding.strip_lang_tags else None
+    if model.cfg.encoder.att_context_style == "chunked_limited":
+        row["tags"] = [piece for piece in model.tokenizer.ids_to_tokens(tokens) if tag and tag.fullmatch(piece)]
+    if is_streaming(row):
+        text = model.tokenizer.ids_to_text(tokens)
+        return row | {"text": tag.sub("", text).strip() if tag else text}
     if (confidences := hypotheses[0].non_blank_step_confidence_precomputed) is not None:
         row["confidences"] = [round(confidence, 6) for confidence in confidences]
     return row | {"text": model.decoding.decode_tokens_to_str_with_strip_punctuation(tokens)}
+
+
+def is_streaming(row: dict) -> bool:
+    return "context" in row or "latency_ms" in row
 
 
 def write_results(rows: list[dict], path: Path) -> None:
     """One case a line, so that a diff shows which cases changed."""
     lines = {"offline": [], "streaming": []}
     for row in rows:
-        lines["streaming" if "context" in row else "offline"].append(json.dumps(row, ensure_ascii=False))
+        lines["streaming" if is_streaming(row) else "offline"].append(json.dumps(row, ensure_ascii=False))
     sections = [f'"{mode}": [\n' + ",\n".join(cases) + "\n]" for mode, cases in lines.items()]
     path.write_text("{" + ",\n".join(sections) + "}\n", "utf-8")

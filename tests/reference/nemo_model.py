@@ -26,17 +26,19 @@ def build(size: Size, variant: Variant, tokenizer: bytes, workspace: Path) -> AS
     return model_class(OmegaConf.create(config)).eval()
 
 
-def save(model: ASRModel, path: Path) -> None:
+def save(model: ASRModel, variant: Variant, path: Path) -> None:
     with open_dict(model.cfg):
         model.cfg.tokenizer.dir = None
         # Added only now, because NeMo's constructor would try to open these data sets.
         model.cfg.train_ds = {
             "manifest_filepath": None,
             "sample_rate": 16000,
-            "max_duration": 40.0,
+            "max_duration": variant.max_duration,
             "min_duration": 0.1,
         }
         model.cfg.validation_ds = {}
+        if variant.cache_contexts and not variant.prompt:
+            model.cfg.pop("labels", None)  # the released config lists its pieces only under joint.vocabulary
     model.save_to(str(path))
 
 

@@ -1,6 +1,6 @@
-"""The prompt dictionary of nemotron-labs-unified-asr-0.6b: language name to one-hot slot."""
+"""The released models' prompt dictionaries: language name to one-hot slot."""
 
-# Names joined by "/" share a slot.
+# nemotron-labs-unified-asr-0.6b. Names joined by "/" share a slot.
 _SLOTS = """
 en/en-US/English:0 en-GB:1 es-ES:2 es:3 zh-CN/zh-ZH:4 zh-TW:5 hi/hi-IN/hi-HI:6 ar/ar-AR:7 fr/fr-FR:8 de/de-DE:9
 ja-JP/ja-JA:10 ru/ru-RU:11 pt-BR:12 pt/pt-PT:13 ko/ko-KR/ko-KO:14 it/it-IT:15 nl/nl-NL:16 pl/pl-PL:17 tr/tr-TR:18
@@ -15,4 +15,15 @@ haw-US:97 sm-WS:98 to-TO:99 fr-CA:100 mt/mt-MT:102 nb/nb-NO:103 auto:127
 PROMPT_COUNT = 128
 PROMPT_DICTIONARY = {
     name: int(slot) for names, slot in (entry.split(":") for entry in _SLOTS.split()) for name in names.split("/")
+}
+
+# nemotron-3.5-asr-streaming-0.6b.
+CACHE_AWARE_PROMPT_DICTIONARY = {
+    **{name: slot for name, slot in PROMPT_DICTIONARY.items() if name not in ("English", "mt")},
+    "auto": 101,
+    "enGB": 1,
+    "esES": 2,
+    "es-US": 3,
+    "nn": 104,
+    "nn-NO": 104,
 }

@@ -37,3 +37,18 @@ def randomise(model) -> None:
         weight = model.prompt_kernel[0].weight
         weight[:, :width].normal_(0.0, width**-0.5)
         weight[:, width:].normal_(0.0, PROMPT_DEVIATION)
+
+
+@torch.no_grad()
+def standardise_subsampler(model, audio: torch.Tensor) -> None:
+    """Without normalisation the log-mel lies far from zero, and its offset would make every frame alike."""
+    features, lengths = model.preprocessor(input_signal=audio, length=torch.tensor([audio.shape[1]]))
+    frames = model.encoder.pre_encode(features.transpose(1, 2), lengths)[0][0]
+    standardise_output(model.encoder.pre_encode.out, frames)
+
+
+@torch.no_grad()
+def standardise_output(layer: torch.nn.Linear, outputs: torch.Tensor) -> None:
+    """Rescales a layer that gave `outputs`, [rows, width], so that they have mean 0 and deviation 1."""
+    layer.weight /= outputs.std(0)[:, None]
+    layer.bias.sub_(outputs.mean(0)).div_(outputs.std(0))

@@ -18,14 +18,22 @@ SENTENCES = [
     "Он дома, и она дома. Да, они на месте.",
     "Što će reći naš učitelj? Ne zna se.",
 ]
+# A unigram model keeps only substrings that recur, and the sentences above have too few.
+UNIGRAM_SENTENCES = [
+    "Danas je lijep dan, a sutra će padati kiša. Hoće li sutra padati ? Hoće !",
+    "Vlak polazi u deset sati, a drugi vlak dolazi u devet sati.",
+    "Učiteljica čita knjigu, a djeca čitaju pismo. Knjiga je na stolu.",
+    "Idemo prema moru, pa prema gradu. Grad je star, a more je lijepo.",
+]
 
 
-def train_tokenizer() -> bytes:
+def train_tokenizer(kind: str, tags: tuple[str, ...]) -> bytes:
+    """`kind` is bpe or unigram."""
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(SENTENCES),
+        sentence_iterator=iter(SENTENCES + UNIGRAM_SENTENCES if kind == "unigram" else SENTENCES),
         model_writer=model,
-        model_type="bpe",
+        model_type=kind,
         vocab_size=PIECES,
         character_coverage=1.0,
         bos_id=-1,
@@ -33,5 +41,6 @@ def train_tokenizer() -> bytes:
         normalization_rule_name="identity",  # the default embeds a 240 kB table
         num_threads=1,
         minloglevel=2,
+        **({"user_defined_symbols": list(tags)} if tags else {}),
     )
     return model.getvalue()

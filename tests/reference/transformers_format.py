@@ -26,10 +26,10 @@ RENAMES = {
 }
 
 
-def transformers_names(model) -> dict[str, str]:
+def transformers_names(model, renames: dict[str, str] = RENAMES) -> dict[str, str]:
     """NeMo's tensor names to transformers', which stores no preprocessor buffers."""
     names = {name: name for name in model.state_dict() if not name.startswith("preprocessor.")}
-    for old, new in RENAMES.items():
+    for old, new in renames.items():
         names = {name: renamed.replace(old, new) for name, renamed in names.items()}
     return names
 
