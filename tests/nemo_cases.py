@@ -12,6 +12,7 @@ from nemotron_export.speech import read_clip
 
 FIXTURES = Path(__file__).with_name("fixtures")
 BUFFERED = ["unified", "unified-plain", "unified-en", "tdt"]
+CACHED = ["cached", "cached-prompt"]
 
 
 @cache

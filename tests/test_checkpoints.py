@@ -35,9 +35,11 @@ def repacked(tmp_path, edit_config=None, edit_tensors=None, mode="w", rename=str
     return str(path)
 
 
-def test_both_formats_give_the_same_model():
-    nemo, folder = read_checkpoint(str(FIXTURES / "tdt.nemo")), read_checkpoint(str(FIXTURES / "tdt-transformers"))
-    assert folder.config == nemo.config
+@pytest.mark.parametrize("name", ["tdt", "cached", "cached-prompt"])
+def test_both_formats_give_the_same_model(name):
+    nemo, folder = (read_checkpoint(str(FIXTURES / (name + ending))) for ending in (".nemo", "-transformers"))
+    assert nemo.config.max_pass_seconds == (15 if name == "cached" else 40)  # transformers does not record it
+    assert folder.config == replace(nemo.config, max_pass_seconds=40)
     torch.testing.assert_close(folder.tensors, nemo.tensors, rtol=0, atol=1e-7)
 
 

@@ -22,7 +22,7 @@ from nemotron_export.export import export
 from nemotron_export.repository import Plan, find_bundles
 from nemotron_export.speech import CLIPS
 from nemotron_server.batch import FULL_ATTENTION
-from nemotron_server.executors.pytorch import plain_executor
+from nemotron_server.executors.pytorch import torch_executor
 from nemotron_server.launcher import Server
 from nemotron_server.network import Network
 from nemotron_server.recognizer import Recognizer
@@ -61,7 +61,7 @@ def edit_config(repository, model, old, new):
 def test_verification_blames_the_wrong_part(tensor, change, blamed):
     model = source("unified")
     network = Network.load(model.config, model.weights | {tensor: change(model.weights[tensor])})
-    recognizer = Recognizer(model.config, plain_executor(model.config, model.features(CPU), network, CPU), "fp32")
+    recognizer = Recognizer(model.config, torch_executor(model.features(CPU), network), "fp32")
     with pytest.raises(VerificationError, match=f"fp32 {blamed}"):
         verify(recognizer, model.reference)
 
@@ -84,7 +84,7 @@ def test_fp16_holds_an_input_far_past_its_range():
     for precision in ("fp32", "fp16"):
         network = Network.load(model.config, model.weights | loud, precision)
         network.encoder.layers[0].register_forward_pre_hook(lambda _, inputs: peaks.append(inputs[0].abs().max()))
-        executor = plain_executor(model.config, model.features(CPU), network, CPU)
+        executor = torch_executor(model.features(CPU), network)
         outputs.append(Recognizer(model.config, executor, precision).encode(model.reference.windows[2:3]))
     assert min(peaks) > 2 * torch.finfo(torch.float16).max
     assert (outputs[1] - outputs[0]).norm() < 1e-2 * outputs[0].norm()

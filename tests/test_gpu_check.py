@@ -21,9 +21,8 @@ def gpu_check(*options):
 def test_it_checks_what_it_can_and_names_what_it_skips():
     done = gpu_check("--cpu", "--layers", "1", "--clips", "2")
     assert done.returncode == 0, done.stderr
-    assert [line.split()[:3] for line in done.stdout.splitlines() if line.startswith("seeded")] == [
-        ["seeded-2-tdt", "torch", "fp32"],
-        ["seeded-1", "torch", "fp32"],
+    assert [line.split()[:3] for line in done.stdout.splitlines() if " torch  " in line] == [
+        [model, "torch", "fp32"] for model in ("tdt-2", "cached-2", "cached-1", "unified-1")
     ]
     assert all(f"SKIPPED {name}" in done.stdout for name in ("tensorrt", "onnx", "the NeMo baseline"))
 

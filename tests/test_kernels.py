@@ -6,31 +6,50 @@ import torch
 from nemo_cases import relative_error, source
 from nemotron_client.options import Context
 from nemotron_export.speech import all_speech
-from nemotron_server.batch import Window
-from nemotron_server.executors.base import Executor
-from nemotron_server.executors.packed import PackedEncoder
+from nemotron_server.batch import FIRST_SLOT, Window, whole_window
+from nemotron_server.executors.pytorch import torch_executor
 from nemotron_server.network import Network
 from nemotron_server.recognizer import Recognizer
+from nemotron_server.windows import CachedWindows
+
+# The interpreter computes on spare rows too, and they hold whatever was in memory.
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+SPEECH = all_speech()
 
 
-def packed_recognizer(name, precision):
+def assert_fused_equals_plain(name, precision, limit, batches):
     model = source(name)
     network = Network.load(model.config, model.weights, precision, DEVICE)
-    encoder = PackedEncoder(model.features(DEVICE), network.encoder, DEVICE)
-    return Recognizer(model.config, Executor(DEVICE, encoder, network.decoder, network.joint, True), precision)
+    fused = Recognizer(model.config, torch_executor(model.features(DEVICE), network, 2, fused=True), precision)
+    plain = model.plain_recognizer(slots=2)
+    for windows in batches:
+        with fused.executor.encoder.lane.active():
+            frames = fused.encode(windows).cpu()
+        assert relative_error(frames, plain.encode(windows)) < limit
 
 
 @pytest.mark.parametrize(("name", "precision", "limit"), [("unified", "fp32", 1e-4), ("unified-plain", "fp16", 1e-2)])
-def test_packed_batch_equals_the_plain_network(name, precision, limit):
-    speech = all_speech()
+def test_a_packed_batch_equals_the_plain_network(name, precision, limit):
     windows = [
-        Window(speech[:57_001], 9, Context(10, 3, 2)),
-        Window(speech[30_000:31_300], 127),
-        Window(speech[60_000:106_239], 8, keep=slice(30, 33)),
+        Window(SPEECH[:45_001], 9, Context(10, 3, 2)),
+        Window(SPEECH[30_000:31_300], 127),
+        Window(SPEECH[60_000:72_239], 8, keep=slice(3, 6)),
     ]
-    recognizer = packed_recognizer(name, precision)
-    with recognizer.executor.encoder.lane.active():
-        frames = recognizer.encode(windows).cpu()
-    assert relative_error(frames, source(name).plain_recognizer().encode(windows)) < limit
+    assert_fused_equals_plain(name, precision, limit, [windows])
+
+
+def test_streams_of_different_ages_equal_the_plain_network():
+    config = source("cached-prompt").config
+    old, young = (CachedWindows(config.cached_masks[index], index, FIRST_SLOT + index) for index in range(2))
+    batches = [
+        old.push(SPEECH[:85_000], last=False)[0] + young.push(SPEECH[9000:10_300], last=False)[0],
+        [
+            *young.push(SPEECH[10_300:12_000], last=False)[0],
+            whole_window(config, SPEECH[:2000], 9),
+            *old.push(SPEECH[85_000:90_111], last=True)[0],
+        ],
+    ]
+    assert batches[0][0].frames > config.cached_frames  # so that the ring wraps
+    assert_fused_equals_plain("cached-prompt", "fp32", 1e-4, batches)

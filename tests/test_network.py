@@ -12,10 +12,10 @@ from nemotron_client.options import Context
 from nemotron_export.repository import find_bundles
 from nemotron_export.speech import all_speech, read_clip
 from nemotron_server.batch import Layout, Window, pack
-from nemotron_server.buffered import BufferedWindows
-from nemotron_server.executors.pytorch import plain_executor
+from nemotron_server.executors.pytorch import torch_executor
 from nemotron_server.network import Network
 from nemotron_server.recognizer import Job, Recognizer
+from nemotron_server.windows import BufferedWindows
 
 CPU = torch.device("cpu")
 SENTENCE = read_clip("en-young-man")
@@ -39,7 +39,7 @@ def prompt(name, language):
 def test_features_equal_nemos():
     window = Window(SENTENCE)
     samples, table = pack([window], [0, window.frames], 1, pinned=False)
-    features = source("unified").features(CPU)(samples, Layout(table, window.frames)).flatten(0, 1)
+    features = source("unified").features(CPU)(samples, Layout(table, window.frames, causal=False)).flatten(0, 1)
     expected = tensors("unified")["features"]
     assert relative_error(features[: len(expected)], expected) < 1e-5
     assert not features[len(expected) :].any()
@@ -76,7 +76,7 @@ def test_offline_tokens_equal_nemos_in_one_mixed_batch(recognizer, name):
 def test_streaming_tokens_equal_nemos(recognizer, name):
     for case in cases(name, "streaming"):
         stream = BufferedWindows(source(name).config, Context(*case["context"]), prompt(name, case["language"]))
-        (tokens,) = recognizer(name).recognize([Job(stream.push(audio(case), last=True))])
+        (tokens,) = recognizer(name).recognize([Job(stream.push(audio(case), last=True)[0])])
         assert (tokens.ids, tokens.frames) == (case["tokens"], case["frames"]), case["context"]
 
 
@@ -96,7 +96,7 @@ def test_a_decoder_that_never_says_blank_moves_on_after_max_symbols(name):
     bias[config.blank] = -1e4
     bias[config.blank + 2 :] = -1e4  # every duration but 0
     network = Network.load(config, model.weights | {"joint.out.bias": bias})
-    recognizer = Recognizer(config, plain_executor(config, model.features(CPU), network, CPU), "fp32")
+    recognizer = Recognizer(config, torch_executor(model.features(CPU), network), "fp32")
     (tokens,) = recognizer.recognize([Job([Window(SENTENCE[: 11 * 1280])])])
     assert tokens.frames == [frame for frame in range(11) for _ in range(3)]
 

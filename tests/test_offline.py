@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
-from nemo_cases import BUFFERED, audio, cases, pcm, spaced
+from nemo_cases import BUFFERED, CACHED, audio, cases, pcm, spaced
 from nemotron_export.speech import CLIPS, all_speech, read_clip
 from nemotron_server.offline import cut_points
 from stock_client import StockClient, at_once, timed_words, words
@@ -18,7 +18,7 @@ def transcribe_case(client, case):
     return client.transcribe(pcm(audio(case)), encoding="pcm_s16le", language=case["language"])
 
 
-@pytest.mark.parametrize(("name", "backend"), [*((name, "onnx") for name in BUFFERED), ("unified", "torch")])
+@pytest.mark.parametrize(("name", "backend"), [*((name, "onnx") for name in BUFFERED + CACHED), ("unified", "torch")])
 def test_text_equals_nemos_alone_and_in_a_mixed_batch(server, name, backend):
     client, expected = StockClient(server(name, backend)), cases(name, "offline")
     alone = [transcribe_case(client, case) for case in expected]

@@ -30,6 +30,18 @@ def test_requests_to_a_slow_server_stay_short(slowness, idle_timeout_ms, longest
     assert max(request_lengths_ms(send_buffer(idle_timeout_ms=idle_timeout_ms), slowness)) == longest_ms
 
 
+def test_a_backlog_holds_up_live_streams_only_briefly():
+    assert max(request_lengths_ms(send_buffer(), 0.1)) == 1920
+
+
+def test_a_stream_gains_on_real_time_when_every_answer_is_slow():
+    buffer = send_buffer()
+    buffer.push(bytes(9000 * BYTES_PER_MS))
+    for _ in range(4):
+        buffer.record_response(chunk := buffer.take(), 0.5)
+    assert len(chunk.audio) > 500 * BYTES_PER_MS
+
+
 def test_live_audio_is_sent_the_moment_a_step_is_due():
     buffer, sent_at_ms = send_buffer(latency_ms=560), []
     for now_ms in range(20, 900, 20):

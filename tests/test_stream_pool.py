@@ -1,12 +1,12 @@
 """Who holds stream state, and for how long."""
 
 import pytest
+import torch
 
 from nemo_cases import pcm, source
 from nemotron_client.errors import AsrError, InvalidArgumentError, UnavailableError
 from nemotron_client.options import Options
 from nemotron_export.speech import read_clip
-from nemotron_server.recognizer import Recognizer
 from nemotron_server.stream_pool import Chunk, StreamPool
 
 SPEECH = pcm(read_clip("en-dashwood"))
@@ -24,10 +24,9 @@ def clock():
     return Clock()
 
 
-@pytest.fixture
-def recognizer():
-    model = source("unified")
-    return Recognizer(model.config, model.plain_recognizer().executor, "fp32", slots=2)
+@pytest.fixture(params=["unified", "cached"])
+def recognizer(request):
+    return source(request.param).plain_recognizer(slots=2)
 
 
 @pytest.fixture
@@ -39,9 +38,8 @@ def test_a_stream_too_many_is_refused_until_one_ends(pool):
     *_, refused = pool.step([Chunk(stream_id, b"", start=True) for stream_id in (1, 2, 3)])
     assert isinstance(refused, UnavailableError)
     assert isinstance(pool.step([Chunk(3, SPEECH)])[0], UnavailableError)
-    rejected_end, accepted = pool.step([Chunk(1, SPEECH * 5, end=True), Chunk(4, b"", start=True)])
-    assert isinstance(rejected_end, InvalidArgumentError)
-    assert accepted["audio_end"] == 0
+    assert isinstance(pool.step([Chunk(1, SPEECH * 5, end=True)])[0], InvalidArgumentError)
+    assert pool.step([Chunk(4, b"", start=True)])[0]["audio_end"] == 0
     assert pool.open_streams == 2
 
 
@@ -76,3 +74,37 @@ def test_streams_in_a_crashed_batch_do_not_go_on_with_a_hole(pool, recognizer, m
 def test_a_wrong_default_stops_the_load(recognizer):
     with pytest.raises(InvalidArgumentError, match="latency_ms"):
         StreamPool(recognizer, Options(latency_ms=100), max_streams=2, idle_seconds=60)
+
+
+def test_time_that_the_server_spent_stalled_is_nobodys_idleness(pool, recognizer, clock, monkeypatch):
+    pool.step([Chunk(1, b"", start=True)])
+    with monkeypatch.context() as patch:
+        patch.setattr(recognizer, "recognize", lambda jobs: setattr(clock, "now", 200) or [])
+        pool.step([Chunk(2, b"", start=True)])
+    assert pool.step([Chunk(1, SPEECH)])[0]["delta"]
+
+
+def test_an_overflow_fails_its_own_stream_and_not_a_neighbour_or_the_slots_next_user(pool, recognizer, monkeypatch):
+    half = len(SPEECH) // 2
+    expected = [pool.step([Chunk(0, SPEECH[:half], start=True)])[0], pool.step([Chunk(0, SPEECH[half:], end=True)])[0]]
+    encode = recognizer.encode
+
+    def encode_with_nan_in_the_first_window(windows):
+        return encode([windows[0]._replace(samples=windows[0].samples * torch.nan), *windows[1:]])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(recognizer, "encode", encode_with_nan_in_the_first_window)
+        failed, neighbour = pool.step([Chunk(1, SPEECH, start=True), Chunk(2, SPEECH[:half], start=True)])
+    assert "overflowed" in str(failed)
+    assert "overflowed" in str(pool.step([Chunk(1, SPEECH)])[0])
+    # The next user's first step is a short one, which leaves most of the slot as it was.
+    first, rest, last = (
+        pool.step([chunk])[0]
+        for chunk in (
+            Chunk(3, SPEECH[:20_000], start=True),
+            Chunk(3, SPEECH[20_000:half]),
+            Chunk(3, SPEECH[half:], end=True),
+        )
+    )
+    assert first.get("delta", "") + rest["delta"] == neighbour["delta"] == expected[0]["delta"]
+    assert last["delta"] == pool.step([Chunk(2, SPEECH[half:], end=True)])[0]["delta"] == expected[1]["delta"]

@@ -6,7 +6,7 @@ from tritonclient.utils import InferenceServerException
 
 from nemo_cases import BUFFERED, audio, cases, pcm, spaced
 from nemotron_export.speech import read_clip
-from nemotron_server.buffered import LATENCIES
+from nemotron_server.windows import LATENCIES
 from stock_client import StockClient, at_once, new_id, text, timed_words, words
 
 SPEECH = pcm(np.concatenate([read_clip("en-dashwood"), read_clip("fr-conference")]))
@@ -132,3 +132,17 @@ def test_every_chunk_after_a_rejected_start_gets_its_error(client, parameters, c
         with pytest.raises(InferenceServerException, match=f"INVALID_ARGUMENT: .*{cause}"):
             client.send(stream_id, SPEECH[:3200], **flags)
     assert client.send(stream_id, SPEECH[:3200], start=True, end=True)["audio_end"] == 0.1
+
+
+def test_tentative_text_previews_the_right_context_and_ends_empty(client):
+    results = client.stream(SPEECH, 3200, latency_ms=2080)
+    guesses = [(index, result["tentative"]) for index, result in enumerate(results) if "tentative" in result]
+    assert guesses
+    assert "tentative" not in results[-1]
+    # A step comes every 10 or 11 packets, and until the next one the guess stands.
+    assert any(index + 5 in dict(guesses) and dict(guesses)[index + 5] == guess for index, guess in guesses)
+
+    # When a stream ends just where a step falls due, END decodes that same right context, so the guess was right.
+    stream_id = new_id()
+    first = client.send(stream_id, SPEECH[: 2 * 1280 * 13 * 5], start=True, latency_ms=2080)
+    assert first["tentative"] == client.send(stream_id, end=True)["delta"]

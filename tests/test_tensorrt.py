@@ -10,14 +10,19 @@ from nemotron_export.engines import build_engines, profiles
 from nemotron_export.onnx_graphs import write_graphs
 from nemotron_export.repository import find_bundles
 from nemotron_server.executors.base import frame_budget
-from nemotron_server.executors.padded import PaddedEncoder
+from nemotron_server.executors.padded import batch_classes, plan_padded
 
 AMPERE, BLACKWELL = (8, 0), (12, 0)
 
 
 @pytest.mark.parametrize(
     ("name", "precision", "target"),
-    [("unified", "fp16", AMPERE), ("unified-en", "bf16", BLACKWELL), ("tdt", "fp32", BLACKWELL)],
+    [
+        ("unified", "fp16", AMPERE),
+        ("unified-en", "bf16", BLACKWELL),
+        ("tdt", "fp32", BLACKWELL),
+        ("cached-prompt", "fp16", AMPERE),
+    ],
 )
 def test_engines_build(repository, tmp_path, name, precision, target):
     bundle = find_bundles(repository(name))[0]
@@ -30,15 +35,16 @@ def test_engines_build(repository, tmp_path, name, precision, target):
         assert (tmp_path / f"{graph}.plan").stat().st_size > weights.stat().st_size
 
 
-def test_every_planned_batch_fits_a_profile_and_every_profile_the_budget(monkeypatch):
-    config, gpu = source("unified").config, torch.device("cuda")
-    boxes = [profile["features"].max[:2] for profile in profiles(config, "encoder")]
-    assert all(count * mel_frames <= 8 * frame_budget(gpu) for count, mel_frames in boxes)
+@pytest.mark.parametrize(("name", "history"), [("unified", 0), ("cached", 2)])
+def test_every_planned_batch_fits_a_profile_and_every_profile_the_budget(name, history):
+    config, gpu = source(name).config, torch.device("cuda")
+    largest = [profile["features"].max for profile in profiles(config, "encoder")]
+    boxes = [(count, mel_frames // 8 - history) for count, mel_frames, _ in largest]
+    assert all(count * frames <= frame_budget(gpu) for count, frames in boxes)
 
-    monkeypatch.setattr("nemotron_server.executors.padded.Lane", lambda device: None)  # planning needs no stream
-    lengths = [*range(1, 513), *[84] * 500, *[97] * 200, *[512] * 40]
-    batches = PaddedEncoder(config, None, None, gpu).plan(lengths)
+    lengths = [*range(1, 513), *[84] * 500, *[97] * 200, *[512] * 40, *[1] * 3000]
+    batches = plan_padded(lengths, batch_classes(config, gpu), max_padding=768)
     assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
     for batch in batches:
         longest = max(lengths[index] for index in batch)
-        assert any(len(batch) <= count and 8 * longest <= mel_frames for count, mel_frames in boxes)
+        assert any(len(batch) <= count and longest <= frames for count, frames in boxes)

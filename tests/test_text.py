@@ -9,15 +9,16 @@ from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.options import Options
 from nemotron_server.decoding import Tokens
 from nemotron_server.languages import Languages
-from nemotron_server.transcript import Transcript, Vocabulary
+from nemotron_server.transcript import Transcript
+from nemotron_server.vocabulary import Vocabulary
 
-PIECES = ["▁Hel", "lo", "▁", ".", "▁world", "", "<0xC5>", "<0xBE>", "▁,"]
+PIECES = ["▁Hel", "lo", "▁", ".", "▁world", "", "<0xC5>", "<0xBE>", "▁,", "<de-DE>"]
 
 
-def transcript_of(timed_pieces, live, **options):
+def transcript_of(timed_pieces, live, powers=(), **options):
     transcript = Transcript(Vocabulary(PIECES), Options(**options), live)
-    for piece, frame, confidence in timed_pieces:
-        transcript.add(Tokens([PIECES.index(piece)], [frame], [0], [confidence]), origin=0)
+    pieces, frames, confidences = zip(*timed_pieces, strict=True)
+    transcript.add(Tokens([PIECES.index(piece) for piece in pieces], frames, [0] * len(frames), confidences), 0, powers)
     return transcript
 
 
@@ -41,17 +42,37 @@ def test_words_take_their_times_and_least_confidence_from_their_letters():
     ]
 
 
-def test_silence_closes_a_finished_sentence_on_time():
-    transcript = transcript_of([("▁Hel", 0, 1), (".", 1, 1)], live=True)
-    transcript.heard_until(11 * 1280)
-    assert transcript.take() == ("Hel.", [])
-    transcript.heard_until(12 * 1280)
-    assert [segment["text"] for segment in transcript.take()[1]] == ["Hel."]
+@pytest.mark.parametrize("level", [1, 1e-5])
+@pytest.mark.parametrize(("last", "noise", "frames"), [(".", 1, 10), ("lo", 0.001, 10), ("lo", 0, 10), ("lo", 0.5, 35)])
+def test_a_gap_closes_on_time_after_a_sentence_or_in_quiet_and_later_in_noise(last, noise, frames, level):
+    powers = [level] * 2 + [level * noise] * (frames - 1)
+    transcript = transcript_of([("▁Hel", 0, 1), (last, 1, 1)], live=True, powers=powers)
+    assert transcript.take() == ("Hel" + last, [])
+    transcript.add(Tokens([], [], [], []), len(powers) * 1280, [level * noise])
+    assert [segment["text"] for segment in transcript.take()[1]] == ["Hel" + last]
+
+
+def test_a_full_stop_that_comes_after_its_segment_closed_is_kept_but_is_no_segment_by_itself():
+    transcript = transcript_of([("▁Hel", 0, 1), (".", 20, 1), ("▁world", 90, 1)], live=True, powers=[1] + [0] * 90)
+    transcript.close_segment()
+    text, segments = transcript.take()
+    assert (text, [segment["text"] for segment in segments]) == ("Hel . world", ["Hel", ". world"])
+
+
+def test_a_language_tag_leaves_the_text_and_names_the_language():
+    transcript = transcript_of([("▁Hel", 0, 1), ("<de-DE>", 1, 1), ("▁world", 2, 1)], live=True)
+    assert (transcript.take()[0], transcript.language) == ("Hel world", "de")
+
+
+def test_a_preview_carries_its_own_spaces_and_changes_nothing():
+    transcript = transcript_of([("▁Hel", 0, 1)], live=True)
+    assert [transcript.preview(ids) for ids in ([1, 4], [4, 3], [])] == ["lo world", " world.", ""]
+    assert transcript.take()[0] == "Hel"
 
 
 @pytest.mark.parametrize("live", [True, False])
 def test_an_endpoint_never_parts_a_word_from_its_late_ending(live):
-    transcript = transcript_of([("▁Hel", 0, 1), ("lo", 15, 1), (".", 30, 1), ("▁world", 31, 1)], live)
+    transcript = transcript_of([("▁Hel", 0, 1), ("lo", 15, 1), (".", 30, 1), ("▁world", 31, 1)], live, [1] * 32 * live)
     transcript.close_segment()
     text, segments = transcript.take()
     assert (text, [segment["text"] for segment in segments]) == ("Hello. world", ["Hello.", "world"])

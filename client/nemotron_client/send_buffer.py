@@ -7,8 +7,10 @@ from typing import NamedTuple
 from nemotron_client.options import SAMPLE_BYTES, SAMPLE_RATE, Options
 
 MAX_REQUEST_MS = 10_000
-# Long enough to batch many steps, short enough that text keeps coming and a stream can be left promptly.
-_TARGET_RESPONSE_SECONDS = 2.0
+# Live streams in the same batch wait as long as a backlog's request takes, so that should be brief.
+_BRIEF_RESPONSE_SECONDS = 0.2
+# A stream that would otherwise fall behind may take up to this.
+_LONG_RESPONSE_SECONDS = 2.0
 # The server's resampler holds back the last few milliseconds that it was sent.
 _RESAMPLER_DELAY_MS = 5
 
@@ -30,8 +32,9 @@ class SendBuffer:
         self._phase_bytes = math.ceil(phase_ms * rate / 1000) * width
         self._step_bytes = math.ceil(step_ms * rate / 1000) * width
         self._max_steps = max(1, (MAX_REQUEST_MS - phase_ms) // step_ms)
-        # Triton drops a sequence whose request runs for longer than the idle limit.
-        self._target_seconds = min(_TARGET_RESPONSE_SECONDS, idle_timeout_ms / 4000)
+        # Triton drops a sequence whose request runs for longer than its idle limit.
+        self._long_seconds = min(_LONG_RESPONSE_SECONDS, idle_timeout_ms / 4000)
+        self._step_seconds = step_ms / 1000
 
         self._step_limit = 1
         self._audio = bytearray()
@@ -69,7 +72,9 @@ class SendBuffer:
     def record_response(self, chunk: Chunk, seconds: float) -> None:
         """Fit the next request to the server's speed. Growth is by doubling, as a stream's first steps are cheap."""
         if steps := len(chunk.audio) // self._step_bytes:
-            affordable = int(steps * self._target_seconds / seconds)
+            brief, long = (int(steps * limit / seconds) for limit in (_BRIEF_RESPONSE_SECONDS, self._long_seconds))
+            # Gaining on real time takes more audio than passed during the wait.
+            affordable = max(brief, min(long, math.ceil(1.5 * seconds / self._step_seconds)))
             self._step_limit = max(1, min(affordable, max(self._step_limit, 2 * steps), self._max_steps))
 
     def _cut(self, size: int) -> bytes:

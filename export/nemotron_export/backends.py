@@ -15,7 +15,7 @@ from nemotron_export.progress import say, step
 from nemotron_export.speech import verification_windows
 from nemotron_server.bundle import Bundle
 from nemotron_server.config import Backend, Precision
-from nemotron_server.executors.pytorch import plain_executor
+from nemotron_server.executors.pytorch import torch_executor
 from nemotron_server.features import MelFeatures
 from nemotron_server.network import Network
 from nemotron_server.recognizer import Recognizer
@@ -35,9 +35,11 @@ class Source:
     def features(self, device: torch.device) -> MelFeatures:
         return MelFeatures(self.config, self.window.to(device), self.filters.to(device))
 
-    def plain_recognizer(self, device: torch.device = CPU, precision: Precision = "fp32") -> Recognizer:
+    def plain_recognizer(self, device: torch.device = CPU, precision: Precision = "fp32", slots: int = 0) -> Recognizer:
         network = Network.load(self.config, self.weights, precision, device)
-        return Recognizer(self.config, plain_executor(self.config, self.features(device), network, device), precision)
+        return Recognizer(
+            self.config, torch_executor(self.features(device), network, slots, fused=False), precision, slots
+        )
 
     @cached_property
     def reference(self) -> Reference:

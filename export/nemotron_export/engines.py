@@ -15,9 +15,10 @@ from nemotron_export.onnx_graphs import input_shapes
 from nemotron_server.bundle import Bundle
 from nemotron_server.config import ModelConfig
 from nemotron_server.decoding import MAX_LOOKAHEAD, MAX_SEQUENCES
-from nemotron_server.executors.base import frame_budget
-from nemotron_server.executors.graphs import INPUTS, GraphName
-from nemotron_server.executors.padded import LENGTH_CLASSES
+from nemotron_server.executors.graphs import GRAPHS, GraphName
+from nemotron_server.executors.padded import batch_classes
+
+_MAX_ELEMENTS = 2**31 - 1  # in one tensor; with full-size rings, that is about 15,000 streams
 
 
 def profiles(config: ModelConfig, graph: GraphName) -> list[backend.Profile]:
@@ -26,13 +27,14 @@ def profiles(config: ModelConfig, graph: GraphName) -> list[backend.Profile]:
     So the encoder has one for each class of length, all within the same frame budget.
     """
     if graph == "encoder":
-        budget = frame_budget(torch.device("cuda"))
-        boxes = [((budget // frames // 2, frames * 7 // 8), (budget // frames, frames)) for frames in LENGTH_CLASSES]
+        classes = batch_classes(config, torch.device("cuda"))
+        boxes = [((count // 2, max(1, frames * 7 // 8)), (count, frames)) for frames, count in classes.items()]
     else:
         boxes = [((64, 1 if config.durations else MAX_LOOKAHEAD), (MAX_SEQUENCES, MAX_LOOKAHEAD))]
+    most_slots = _MAX_ELEMENTS // (max(config.ring_sizes, default=1) * 2 * config.width)
     result = []
     for usual, largest in boxes:
-        corners = [input_shapes(config, graph, *size) for size in ((1, 1), usual, largest)]
+        corners = [input_shapes(config, graph, *size) for size in ((1, 1, 1), (*usual, 512), (*largest, most_slots))]
         result.append(backend.Profile())
         for name in corners[0]:
             result[-1].add(name, *(corner[name] for corner in corners))
@@ -42,7 +44,7 @@ def profiles(config: ModelConfig, graph: GraphName) -> list[backend.Profile]:
 def build_engines(bundle: Bundle, folder: Path, targets: Sequence[tuple[int, int]] | None = None) -> None:
     """Write the three engines for the current GPU. TensorRT for RTX needs none, given compute capabilities."""
     G_LOGGER.module_severity = G_LOGGER.ERROR
-    for graph in INPUTS:
+    for graph in GRAPHS:
         # One stream, because contexts share a workspace.
         settings = {"profiles": profiles(bundle.config, graph), "max_aux_streams": 0}
         if polygraphy_config.USE_TENSORRT_RTX:

@@ -23,7 +23,7 @@ def fold(checkpoint: Checkpoint) -> dict[str, Tensor]:
         "decoder.": _predictor(config, tensors),
         "joint.": _copy(tensors, "joint.joint_net.2", "out"),
     }
-    offsets = _offset_encodings(config.width)
+    offsets = _offset_encodings(config.width, config.cached_frames)
     for index in range(config.layers):
         layer = f"encoder.layers.{index}."
         parts[layer] = _layer(config, _under(tensors, layer), offsets)
@@ -49,9 +49,9 @@ def _subsampler(config: ModelConfig, tensors: Mapping[str, Tensor]) -> Weights:
     yield "out.bias", tensors["out.bias"] / SUBSAMPLER_HEADROOM
 
 
-def _offset_encodings(width: int) -> Tensor:
-    """Sines and cosines, interleaved, of the offsets MAX_PASS_FRAMES - 1 down to -MAX_PASS_FRAMES."""
-    offsets = torch.arange(MAX_PASS_FRAMES - 1, -MAX_PASS_FRAMES - 1, -1, dtype=torch.float32)
+def _offset_encodings(width: int, cached: int) -> Tensor:
+    """Sines and cosines, interleaved, of every offset from a key to its query, the largest first."""
+    offsets = torch.arange(cached + MAX_PASS_FRAMES - 1, -MAX_PASS_FRAMES - 1, -1, dtype=torch.float32)
     angles = offsets[:, None] * torch.exp(torch.arange(0, width, 2, dtype=torch.float32) * -(math.log(10_000) / width))
     return torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)
 
@@ -76,10 +76,16 @@ def _layer(config: ModelConfig, tensors: Mapping[str, Tensor], offsets: Tensor) 
     yield from _copy(tensors, "self_attn.linear_out", "attention.out")
 
     yield from _copy(tensors, "conv.pointwise_conv1", "convolution.expand")
-    norm = _under(tensors, "conv.batch_norm.")
-    gain = norm["weight"] / (norm["running_var"] + _BATCH_NORM_EPS).sqrt()
-    yield "convolution.taps", tensors["conv.depthwise_conv.weight"][:, 0].T * gain
-    yield "convolution.shift", (tensors.get("conv.depthwise_conv.bias", 0) - norm["running_mean"]) * gain + norm["bias"]
+    taps = tensors["conv.depthwise_conv.weight"][:, 0].T
+    shift = tensors.get("conv.depthwise_conv.bias", torch.zeros(config.width))
+    if config.cache_aware:
+        yield from _copy(tensors, "conv.batch_norm", "convolution.norm")
+    else:
+        norm = _under(tensors, "conv.batch_norm.")
+        gain = norm["weight"] / (norm["running_var"] + _BATCH_NORM_EPS).sqrt()
+        taps, shift = taps * gain, (shift - norm["running_mean"]) * gain + norm["bias"]
+    yield "convolution.taps", taps
+    yield "convolution.shift", shift
     yield from _copy(tensors, "conv.pointwise_conv2", "convolution.out")
 
 

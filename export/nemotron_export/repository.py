@@ -61,7 +61,7 @@ class Plan:
             "offline_batch": 256 if gpu else 8,
             "streaming_batch": 512 if gpu else 64,
             "max_streams": max_streams,
-            "candidates": max(4096, 4 * max_streams),
+            "candidates": max(16_384, 8 * max_streams),
             "language": "auto" if not prompts or "auto" in prompts else next(iter(prompts)),
         }
         for model in self.models:

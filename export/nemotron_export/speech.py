@@ -4,12 +4,14 @@ import wave
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from nemotron_client.options import Context
-from nemotron_server.batch import Window
+from nemotron_server.batch import FIRST_SLOT, Window, whole_window
 from nemotron_server.config import ModelConfig
-from nemotron_server.executors.padded import LENGTH_CLASSES
+from nemotron_server.executors.padded import batch_classes
 from nemotron_server.units import FRAME_SAMPLES, Samples
+from nemotron_server.windows import CachedWindows
 
 CLIPS = Path(__file__).with_name("clips")
 
@@ -24,14 +26,22 @@ def all_speech() -> Samples:
 
 
 def verification_windows(config: ModelConfig) -> list[Window]:
-    """One word under two prompts, two sentences under different masks, and a window for each longer class of batch."""
+    """One word under two prompts, two sentences under different masks, a window for each other class of batch, and
+    for a cache-aware model a stream's steps, of which the first two fill its rings and wrap them round."""
     auto, english, french = (config.prompts.get(language, 0) for language in ("auto", "en", "fr"))
     other = next((slot for slot in config.prompts.values() if slot != auto), auto)
     sentence, speech = read_clip("en-young-man"), all_speech()
-    return [
-        Window(sentence[: 12 * FRAME_SAMPLES], auto),
-        Window(sentence[: 12 * FRAME_SAMPLES], other),
-        Window(sentence, english),
-        Window(read_clip("fr-conference"), french, Context(20, 3, 2)),
-        *(Window(speech[: (frames + 1) * FRAME_SAMPLES], auto) for frames in LENGTH_CLASSES[:-1]),
+    mask = min(config.cached_masks, key=lambda mask: mask.chunk, default=Context(20, 3, 2))
+    longer = [frames + 1 for frames in batch_classes(config, torch.device("cpu"))][:-1]
+    windows = [
+        whole_window(config, sentence[: 12 * FRAME_SAMPLES], auto),
+        whole_window(config, sentence[: 12 * FRAME_SAMPLES], other),
+        whole_window(config, sentence, english),
+        whole_window(config, read_clip("fr-conference"), french, mask),
+        *(whole_window(config, speech[: frames * FRAME_SAMPLES], auto) for frames in longer),
     ]
+    if config.cache_aware:
+        stream = CachedWindows(mask, auto, FIRST_SLOT)
+        ends = np.cumsum([mask.chunk, config.cached_frames + 5 * mask.chunk, mask.chunk]) * FRAME_SAMPLES
+        windows += [window for part in np.split(speech, ends)[:-1] for window in stream.push(part, last=False)[0]]
+    return windows

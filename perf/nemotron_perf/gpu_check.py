@@ -10,7 +10,6 @@ import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,7 +25,6 @@ from nemotron_export.progress import step
 from nemotron_perf.nemo_peer import NemoPeer
 from nemotron_perf.seeded import seeded_checkpoint
 from nemotron_perf.timing import offline_jobs, rtfx, speech_clips, step_seconds, streams_in_real_time
-from nemotron_server.buffered import LATENCIES
 from nemotron_server.bundle import Bundle
 from nemotron_server.config import Backend, Precision
 from nemotron_server.executors.pytorch import torch_executor
@@ -34,15 +32,17 @@ from nemotron_server.network import Network
 from nemotron_server.recognizer import Recognizer
 from nemotron_server.selfcheck import token_mismatch, verify
 
+_COMPARED_CLIPS = 32
 _COLUMNS = (
     *("model", "executor", "precision", "encoder error", "tokens unlike fp32", "unlike solo"),
-    *("offline RTFx", "streams 1.12 s", "streams 0.16 s", "one step ms"),
+    *("offline RTFx", "streams 1.12 s", "streams fastest", "one step ms"),
 )
 
 
 class Check:
     def __init__(self, device: torch.device, clips: int, scratch: Path) -> None:
         self._device, self._clips, self._scratch = device, speech_clips(clips), scratch
+        self._streams = max(1, clips // 4)
         self.rows: list[Sequence[str]] = []
         self.notes: list[str] = []
         self.failed = False
@@ -61,7 +61,7 @@ class Check:
     def run(self, checkpoint: Checkpoint, variants: Sequence[tuple[Backend, Precision]], timed: bool) -> None:
         source = Source(checkpoint)
         plain = source.plain_recognizer(self._device)
-        jobs = offline_jobs(plain, self._clips[:32])
+        jobs = offline_jobs(plain, self._clips[:_COMPARED_CLIPS])
         expected = [tokens.ids for tokens in plain.recognize(jobs)]
         del plain
         for backend, precision in variants:
@@ -81,6 +81,9 @@ class Check:
             self.notes.append("SKIPPED the NeMo baseline: nemo_toolkit is not installed")
             return
         config = checkpoint.config
+        if config.cache_aware:
+            self.notes.append("SKIPPED the NeMo baseline: it is set up for models that are not cache-aware")
+            return
         weights = {k: v for k, v in checkpoint.tensors.items() if not k.startswith(("preprocessor.", "prompt_kernel."))}
         shape = (config.blank, tuple(config.durations), config.attention_bias, config.scale_input)
         with self._reported("NeMo"):
@@ -97,7 +100,7 @@ class Check:
     def _load(self, source: Source, backend: Backend, precision: Precision) -> Recognizer:
         if backend == "torch":
             network = Network.load(source.config, source.weights, precision, self._device)
-            executor = torch_executor(source.config, source.features(self._device), network, self._device)
+            executor = torch_executor(source.features(self._device), network, self._streams)
             return Recognizer(source.config, executor, precision)
         from nemotron_export.onnx_graphs import write_graphs
 
@@ -110,14 +113,15 @@ class Check:
             from nemotron_export.engines import build_engines
 
             build_engines(bundle, path)
-        return bundle.recognizer(self._device, torch.get_num_threads(), engines=path)
+        return bundle.recognizer(self._device, torch.get_num_threads(), self._streams, path)
 
     def _time(self, recognizer: Recognizer) -> list[str]:
-        jobs, batch = offline_jobs(recognizer, self._clips), max(1, len(self._clips) // 4)
+        jobs, batch = offline_jobs(recognizer, self._clips), self._streams
+        fastest = 80 if recognizer.config.cache_aware else 160
         return [
             f"{rtfx(self._clips, lambda: recognizer.recognize(jobs)):,.0f}",
-            *(f"{streams_in_real_time(recognizer, LATENCIES[latency], batch):,.0f}" for latency in (1120, 160)),
-            f"{1000 * step_seconds(recognizer, LATENCIES[1120], 1):.1f}",
+            *(f"{streams_in_real_time(recognizer, latency, batch):,.0f}" for latency in (1120, fastest)),
+            f"{1000 * step_seconds(recognizer, 1120, 1):.1f}",
         ]
 
     @contextmanager
@@ -160,7 +164,10 @@ def main() -> int:
         backends = [backend for backend in args.backends if check.usable(backend)]
         variants = [(b, p) for b in backends for p in precisions if (b, p) != ("onnx", "bf16")]
         # Graphs and engines take minutes at full size, so only the default precision's are built there.
-        check.run(replace(seeded_checkpoint(2, device, tdt=True), name="seeded-2-tdt"), variants, timed=False)
+        check.run(seeded_checkpoint(2, device, tdt=True), variants, timed=False)
+        check.run(seeded_checkpoint(2, device, cache_aware=True), variants, timed=False)
+        if "torch" in backends:
+            check.run(seeded_checkpoint(args.layers, device, cache_aware=True), [("torch", default)], timed=True)
         full = read_checkpoint(args.model) if args.model else seeded_checkpoint(args.layers, device)
         check.run(full, [(b, p) for b, p in variants if p == default or (b, p) == ("torch", "bf16")], timed=True)
         check.run_nemo(full)

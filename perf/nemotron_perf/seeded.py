@@ -1,6 +1,6 @@
-"""A unified checkpoint with seeded weights, for hosts that cannot download one.
+"""A checkpoint with seeded weights, for hosts that cannot download one.
 
-It has the released model's shapes, the ranges that strain fp16, and the token rate of speech. Its text means nothing.
+It has the released models' shapes, the ranges that strain fp16, and the token rate of speech. Its text means nothing.
 """
 
 import torch
@@ -12,7 +12,7 @@ from nemotron_export.backends import Source
 from nemotron_export.checkpoints.checkpoint import Checkpoint, tensor_shapes
 from nemotron_export.checkpoints.mel_filters import front_end_tensors
 from nemotron_export.speech import all_speech
-from nemotron_server.batch import Window
+from nemotron_server.batch import whole_window
 from nemotron_server.config import ModelConfig
 from nemotron_server.decoding import Span
 
@@ -20,7 +20,7 @@ _TOKENS_PER_SECOND = 4.7
 _JOINT_OFFSET = 4.0  # keeps most of the joint's ReLUs open
 
 
-def seeded_checkpoint(layers: int, device: torch.device, tdt: bool = False) -> Checkpoint:
+def seeded_checkpoint(layers: int, device: torch.device, tdt: bool = False, cache_aware: bool = False) -> Checkpoint:
     config = ModelConfig(
         mels=128,
         preemphasis=0.97,
@@ -34,7 +34,8 @@ def seeded_checkpoint(layers: int, device: torch.device, tdt: bool = False) -> C
         scale_input=True,
         attention_bias=True,
         convolution_bias=True,
-        attention="chunked",
+        attention="cached" if cache_aware else "chunked",
+        look_aheads=[[70, 13], [70, 6], [70, 1], [70, 0]] if cache_aware else [],
         predictor_layers=2,
         predictor_width=640,
         joint_width=640,
@@ -50,7 +51,11 @@ def seeded_checkpoint(layers: int, device: torch.device, tdt: bool = False) -> C
     tensors["encoder.pre_encode.out.weight"] *= 2000  # thousands, and past fp16's range once scaled by 32
     _pass_through_prompt(config, tensors)
     _unrepeating_decoder(config, tensors)
-    checkpoint = Checkpoint(f"seeded-{layers}", config, tensors | front_end_tensors(config.mels))
+    checkpoint = Checkpoint(
+        f"{'cached' if cache_aware else 'tdt' if tdt else 'unified'}-{layers}",
+        config,
+        tensors | front_end_tensors(config.mels),
+    )
     _calibrate(checkpoint, device)
     return checkpoint
 
@@ -95,7 +100,7 @@ def _calibrate(checkpoint: Checkpoint, device: torch.device) -> None:
     config, tensors, speech = checkpoint.config, checkpoint.tensors, all_speech()
     recognizer = Source(checkpoint).plain_recognizer(device)
     with recognizer.executor.encoder.lane.active():
-        frames = recognizer.encode([Window(speech, config.prompts["auto"])]).cpu()
+        frames = recognizer.encode([whole_window(config, speech, config.prompts["auto"])]).cpu()
         mean, deviation = frames.mean(dim=0), frames.std(dim=0)
         frames = ((frames - mean) / deviation).to(device)
     tensors["joint.enc.weight"] /= deviation[:, None]

@@ -6,11 +6,12 @@ from statistics import median
 
 import numpy as np
 
-from nemotron_client.options import SAMPLE_RATE, Context
+from nemotron_client.options import SAMPLE_RATE, Options
 from nemotron_export.speech import all_speech
-from nemotron_server.batch import Window
+from nemotron_server.batch import FIRST_SLOT, whole_window
 from nemotron_server.recognizer import Job, Recognizer
 from nemotron_server.units import FRAME_MS, FRAME_SAMPLES, Samples
+from nemotron_server.windows import choose_context, open_windows
 
 
 def speech_clips(count: int) -> list[Samples]:
@@ -38,18 +39,26 @@ def rtfx(clips: Sequence[Samples], transcribe: Callable[[], object]) -> float:
 
 
 def offline_jobs(recognizer: Recognizer, clips: Sequence[Samples]) -> list[Job]:
-    return [Job([Window(clip, recognizer.config.prompts.get("auto", 0))]) for clip in clips]
+    config = recognizer.config
+    return [Job([whole_window(config, clip, config.prompts.get("auto", 0))]) for clip in clips]
 
 
-def step_seconds(recognizer: Recognizer, context: Context, streams: int) -> float:
-    """Time one step of this many streams, each with its left context full."""
-    speech, size = all_speech(), sum(context) * FRAME_SAMPLES
-    keep = slice(context.left, context.left + context.chunk)
-    starts = np.random.default_rng(0).integers(len(speech) - size, size=streams)
-    jobs = [Job([Window(speech[start : start + size], 0, context, keep)]) for start in starts]
+def step_seconds(recognizer: Recognizer, latency_ms: int, streams: int) -> float:
+    """Time one step of this many streams, each with its left context full. The recognizer needs as many slots."""
+    config, speech = recognizer.config, all_speech()
+    context = choose_context(config, Options(latency_ms=latency_ms))
+    step, lead = context.chunk * FRAME_SAMPLES, (sum(context) + context.chunk) * FRAME_SAMPLES
+    starts = np.random.default_rng(0).integers(len(speech) - lead - step, size=streams)
+    jobs = []
+    for slot, start in enumerate(starts, FIRST_SLOT):
+        windows = open_windows(config, context, config.prompts.get("auto", 0), slot)
+        windows.push(speech[start : start + lead], last=False)
+        due, _ = windows.push(speech[start + lead : start + lead + step], last=False)
+        jobs.append(Job(due, slot, slot, peek=context.right))
     return median_seconds(lambda: recognizer.recognize(jobs), repeats=5)
 
 
-def streams_in_real_time(recognizer: Recognizer, context: Context, batch: int) -> float:
+def streams_in_real_time(recognizer: Recognizer, latency_ms: int, batch: int) -> float:
     """An upper bound on capacity: the streams whose steps, `batch` at a time, would keep the device always busy."""
-    return batch * context.chunk * FRAME_MS / 1000 / step_seconds(recognizer, context, batch)
+    chunk = choose_context(recognizer.config, Options(latency_ms=latency_ms)).chunk
+    return batch * chunk * FRAME_MS / 1000 / step_seconds(recognizer, latency_ms, batch)

@@ -23,7 +23,7 @@ from nemotron_server.executors.base import Executor
 from nemotron_server.executors.graphs import GraphName, Session, graph_executor
 from nemotron_server.executors.pytorch import torch_executor
 from nemotron_server.features import MelFeatures
-from nemotron_server.network import Network
+from nemotron_server.network import DTYPES, Network
 from nemotron_server.recognizer import Recognizer
 from nemotron_server.selfcheck import Reference
 
@@ -73,9 +73,9 @@ class Bundle:
 
     def recognizer(self, device: torch.device, threads: int, slots: int = 0, engines: Path | None = None) -> Recognizer:
         """Load the network. `engines` stands in for the cache, so that new ones can be checked before they join it."""
-        return Recognizer(self.config, self._executor(device, threads, engines), self.precision, slots)
+        return Recognizer(self.config, self._executor(device, threads, slots, engines), self.precision, slots)
 
-    def _executor(self, device: torch.device, threads: int, engines: Path | None) -> Executor:
+    def _executor(self, device: torch.device, threads: int, slots: int, engines: Path | None) -> Executor:
         with np.load(self.path / "features.npz") as stored:
             window, filters = (torch.from_numpy(stored[key]).to(device) for key in ("window", "filters"))
         features = MelFeatures(self.config, window, filters)
@@ -85,7 +85,7 @@ class Bundle:
             from safetensors.torch import load_file
 
             network = Network.load(self.config, load_file(self.weights_path), self.precision, device)
-            return torch_executor(self.config, features, network, device)
+            return torch_executor(features, network, slots)
 
         if self.backend == "onnx":
             from nemotron_server.executors.onnx_runtime import OnnxSession
@@ -93,7 +93,7 @@ class Bundle:
             def open_graph(name: GraphName) -> Session:
                 return OnnxSession(self.graph_path(name), device, threads)
 
-            return graph_executor(self.config, features, open_graph, device, capturable=False)
+            return graph_executor(features, open_graph, DTYPES[self.precision], slots, capturable=False)
 
         from nemotron_server.executors.tensorrt_engine import TensorRTSession
 
@@ -106,4 +106,4 @@ class Bundle:
         def open_engine(name: GraphName) -> Session:
             return TensorRTSession(folder / f"{name}.plan", device, captured=name != "encoder")
 
-        return graph_executor(self.config, features, open_engine, device, capturable=True)
+        return graph_executor(features, open_engine, DTYPES[self.precision], slots, capturable=True)

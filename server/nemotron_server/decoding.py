@@ -5,6 +5,7 @@ Every step has the same shapes and never asks the host anything, so a GPU replay
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nemotron_server.batch import DISCARD, FIRST_SLOT, START
 from nemotron_server.config import ModelConfig
 from nemotron_server.cuda import Lane, tensor_cores_for_fp32
 from nemotron_server.executors.base import Executor
@@ -20,9 +22,6 @@ MAX_SEQUENCES = 1024
 MAX_LOOKAHEAD = 8
 _BATCH_SIZES = (4, 16, 64, 256, MAX_SEQUENCES)  # one graph each
 _STEPS_PER_REPLAY = 4
-
-# Rows of the state table. Streams own the rows from FIRST_SLOT on.
-START, DISCARD, FIRST_SLOT = 0, 1, 2
 
 
 class Span(NamedTuple):
@@ -39,6 +38,7 @@ class Tokens(NamedTuple):
     frames: list[int]  # from the start of the span
     durations: list[int]  # in frames; zero for RNNT
     confidences: list[float]  # NeMo's max_prob
+    peeked: Sequence[int] = ()  # ids that would follow, from frames that a later step decodes for good
 
 
 class _State(NamedTuple):
@@ -152,4 +152,4 @@ class GreedyDecoder:
         confidences = (classes * records[steps, 3, sequences].astype(np.float64) - 1) / (classes - 1)
         columns = [column.tolist() for column in (ids, frames - firsts[sequences], durations, confidences)]
         bounds = np.searchsorted(sequences, np.arange(len(firsts) + 1)).tolist()
-        return [Tokens(*(column[bounds[i] : bounds[i + 1]] for column in columns)) for i in range(len(firsts))]
+        return [Tokens(*[column[first:end] for column in columns]) for first, end in pairwise(bounds)]

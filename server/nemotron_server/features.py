@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nemotron_server.batch import LEAD_SAMPLES, Layout
+from nemotron_server.batch import LEAD_SAMPLES, SPARE_FRAMES, Layout
 from nemotron_server.config import ModelConfig
 from nemotron_server.units import FFT_SAMPLES, FRAME_SAMPLES, HOP_SAMPLES, MELS_PER_FRAME
 
@@ -14,24 +14,26 @@ _DEVIATION_GUARD = 1e-5
 class MelFeatures:
     def __init__(self, config: ModelConfig, window: Tensor, filters: Tensor) -> None:
         """`window` is the STFT's taper and `filters` is [mels, 257], both on the device that will compute."""
-        self._config = config
+        self.config, self.device = config, window.device
         margin = FFT_SAMPLES - len(window)
         self._window = F.pad(window, (margin // 2, margin - margin // 2))
         self._filters = filters.T.repeat_interleave(2, dim=0)  # sums the squared real and imaginary parts as well
 
     def __call__(self, audio: Tensor, layout: Layout) -> Tensor:
-        """Return [rows, 8, mels], zero past each window's end."""
-        slots = torch.arange(len(layout.starts), device=audio.device)
+        """Return [rows, 8, mels], zero past each window's end; if causal, [frames of audio, 8, mels], as they come."""
         emphasised = audio.clone()
-        emphasised[1:].sub_(audio[:-1], alpha=self._config.preemphasis)
-        ends = (layout.starts + slots) * FRAME_SAMPLES + LEAD_SAMPLES + layout.sample_counts
+        emphasised[1:].sub_(audio[:-1], alpha=self.config.preemphasis)
+        ends = layout.audio_starts.long() * FRAME_SAMPLES + LEAD_SAMPLES + layout.sample_counts
         emphasised.index_fill_(0, ends, 0.0)  # pre-emphasis must not spill a window's last sample into its padding
 
         spectra = torch.fft.rfft(emphasised.unfold(0, FFT_SAMPLES, HOP_SAMPLES)[:-1] * self._window)
         energies = torch.view_as_real(spectra).flatten(1).square() @ self._filters
-        rows = torch.arange(layout.rows, device=audio.device) + layout.owners  # skips the spare frames
-        features = (energies.unflatten(0, (-1, MELS_PER_FRAME))[rows] + self._config.log_guard).log()
-        return _normalize(features, layout)
+        features = (energies + self.config.log_guard).log().unflatten(0, (-1, MELS_PER_FRAME))
+        if layout.causal:
+            return features
+        return _normalize(
+            features[torch.arange(layout.rows, device=audio.device) + SPARE_FRAMES * layout.owners], layout
+        )
 
 
 def _normalize(features: Tensor, layout: Layout) -> Tensor:

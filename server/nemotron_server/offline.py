@@ -7,12 +7,13 @@ import numpy as np
 
 from nemotron_client.errors import AsrError
 from nemotron_client.options import SAMPLE_RATE, Options, parse_parameters
-from nemotron_server.batch import Window
+from nemotron_server.batch import whole_window
 from nemotron_server.decoding import Tokens
 from nemotron_server.languages import Languages, Prompt
 from nemotron_server.recognizer import Job, Recognizer, require_finite
-from nemotron_server.transcript import Json, Transcript, Vocabulary
+from nemotron_server.transcript import Json, Transcript
 from nemotron_server.units import FRAME_SAMPLES, Samples
+from nemotron_server.vocabulary import Vocabulary
 
 _PAUSE_FRAMES = 4
 
@@ -38,7 +39,9 @@ class OfflineTranscriber:
                 continue
             pieces = list(pairwise(cut_points(samples, self._max_samples))) if len(samples) >= FRAME_SAMPLES else []
             accepted.append((index, options, prompt, pieces))
-            jobs += [Job([Window(samples[start:end], prompt.slot)]) for start, end in pieces]
+            jobs += [
+                Job([whole_window(self._recognizer.config, samples[start:end], prompt.slot)]) for start, end in pieces
+            ]
 
         decoded = iter(self._recognizer.recognize(jobs))
         for index, options, prompt, pieces in accepted:
@@ -58,7 +61,8 @@ class OfflineTranscriber:
             transcript.end_word()
         transcript.close_segment(samples)
         text, segments = transcript.take()
-        return {"text": text, "language": prompt.language, "duration": samples / SAMPLE_RATE, "segments": segments}
+        language = prompt.language or transcript.language
+        return {"text": text, "language": language, "duration": samples / SAMPLE_RATE, "segments": segments}
 
 
 def cut_points(samples: Samples, max_samples: int) -> list[int]:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nemotron_client.errors import AsrError
-from nemotron_server.batch import Window
+from nemotron_server.batch import DISCARD, START, Window
 from nemotron_server.config import ModelConfig, Precision
-from nemotron_server.decoding import DISCARD, MAX_SEQUENCES, START, GreedyDecoder, Span, Tokens
+from nemotron_server.decoding import MAX_SEQUENCES, GreedyDecoder, Span, Tokens
 from nemotron_server.executors.base import Executor, frame_budget
 
 
@@ -23,6 +23,7 @@ class Job(NamedTuple):
     windows: Sequence[Window]
     resume: int = START
     save: int = DISCARD
+    peek: int = 0  # frames after the last window's kept ones to decode as well, from a copy of the saved state
 
 
 def require_finite(tokens: Tokens) -> Tokens:
@@ -47,13 +48,13 @@ class Recognizer:
         results: list[Tokens] = []
         waiting = None
         for wave, spans in self._waves(jobs):
-            frames = self.encode([window for job in wave for window in job.windows])
+            frames = self.encode([window for job in wave for window in _with_peek(job)])
             if waiting:  # on a GPU, this runs while the wave just started is being encoded
-                results += self.decoder.decode(*waiting)
+                results += self._decode(*waiting)
             self.decoder.lane.follow(self.executor.encoder.lane)
-            waiting = frames, spans
+            waiting = frames, spans, wave
         if waiting:
-            results += self.decoder.decode(*waiting)
+            results += self._decode(*waiting)
         return results
 
     def encode(self, windows: Sequence[Window]) -> Tensor:
@@ -71,17 +72,32 @@ class Recognizer:
                 frames.index_copy_(0, moves[1], rows[moves[0]])
         return frames
 
+    def _decode(self, frames: Tensor, spans: Sequence[Span], jobs: Sequence[Job]) -> list[Tokens]:
+        results = self.decoder.decode(frames, spans)
+        if peeking := [index for index, job in enumerate(jobs) if job.peek]:
+            beyond = [Span(spans[i].end, spans[i].end + jobs[i].peek, resume=spans[i].save) for i in peeking]
+            for index, peeked in zip(peeking, self.decoder.decode(frames, beyond), strict=True):
+                results[index] = results[index]._replace(peeked=peeked.ids)
+        return results
+
     def _waves(self, jobs: Sequence[Job]) -> Iterator[tuple[Sequence[Job], list[Span]]]:
         """Split jobs, in order, into groups that the decoder can hold."""
-        sizes = [sum(len(kept_frames(window)) for window in job.windows) for job in jobs]
+        sizes = [sum(len(kept_frames(window)) for window in job.windows) + job.peek for job in jobs]
         first = 0
         while first < len(jobs):
             bounds = [0, *accumulate(sizes[first : first + MAX_SEQUENCES])]
             fitting = [pair for pair in pairwise(bounds) if pair[1] <= self._wave_frames]
             assert fitting, "a chunk or piece is far shorter than a wave"
             wave = jobs[first : first + len(fitting)]
-            yield wave, [Span(*pair, job.resume, job.save) for pair, job in zip(fitting, wave, strict=True)]
+            yield wave, [Span(a, b - job.peek, job.resume, job.save) for (a, b), job in zip(fitting, wave, strict=True)]
             first += len(wave)
+
+
+def _with_peek(job: Job) -> Sequence[Window]:
+    if not job.peek:
+        return job.windows
+    *earlier, last = job.windows
+    return [*earlier, last._replace(keep=slice(last.keep.start, last.keep.stop + job.peek))]
 
 
 def _expand_runs(firsts: NDArray[Any], lengths: NDArray[Any]) -> Tensor:

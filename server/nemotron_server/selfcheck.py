@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from nemotron_client.errors import AsrError
 from nemotron_client.options import Context
-from nemotron_server.batch import Window
+from nemotron_server.batch import Place, Window
 from nemotron_server.config import Precision
 from nemotron_server.decoding import Span
 from nemotron_server.recognizer import Recognizer
@@ -42,14 +42,19 @@ class Reference:
 
     def save(self, path: Path) -> None:
         arrays = {f"samples {index}": window.samples for index, window in enumerate(self.windows)}
-        arrays["settings"] = np.array([(window.prompt, *window.mask) for window in self.windows])
+        arrays["settings"] = np.array([(window.prompt, *window.mask, *(window.place or ())) for window in self.windows])
         np.savez(path, **arrays, **{f"output {name}": output for name, output in self.outputs.items()})
 
     @classmethod
     def load(cls, path: Path) -> Self:
         with np.load(path) as stored:
             settings = enumerate(stored["settings"].tolist())
-            windows = [Window(stored[f"samples {i}"], prompt, Context(*mask)) for i, (prompt, *mask) in settings]
+            windows = [
+                Window(
+                    stored[f"samples {i}"], prompt, Context(left, chunk, right), place=Place(*place) if place else None
+                )
+                for i, (prompt, left, chunk, right, *place) in settings
+            ]
             return cls(
                 windows, {key.removeprefix("output "): stored[key] for key in stored if key.startswith("output ")}
             )
@@ -86,9 +91,9 @@ def token_mismatch(tokens: Sequence[int], expected: Sequence[int]) -> float:
 
 
 def _encoder_outputs(recognizer: Recognizer, windows: Sequence[Window]) -> Iterator[tuple[str, NDArray[Any]]]:
-    """Each window alone, which reaches every profile of an engine, and then the short ones together."""
+    """Each window alone and in order, which reaches every profile and cache, and then three short ones together."""
     batches = {f"encoder on window {index}": [window] for index, window in enumerate(windows)}
-    batches["encoder on a padded batch"] = sorted(windows, key=lambda window: window.frames)[1:4]
+    batches["encoder on a padded batch"] = list(windows[1:4])
     for name, batch in batches.items():
         with recognizer.executor.encoder.lane.active():
             frames = recognizer.encode(batch).cpu().numpy()

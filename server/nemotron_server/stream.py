@@ -6,14 +6,16 @@ import numpy as np
 
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.options import MAX_CHUNK_SECONDS, SAMPLE_RATE, Options
-from nemotron_server.buffered import BufferedWindows, choose_context
+from nemotron_server.batch import DISCARD, START
 from nemotron_server.config import ModelConfig
-from nemotron_server.decoding import DISCARD, START, Tokens
+from nemotron_server.decoding import Tokens
 from nemotron_server.languages import Prompt
 from nemotron_server.raw_audio import RawAudio
 from nemotron_server.recognizer import Job, require_finite
-from nemotron_server.transcript import Json, Transcript, Vocabulary
+from nemotron_server.transcript import Json, Transcript
 from nemotron_server.units import FRAME_MS
+from nemotron_server.vocabulary import Vocabulary
+from nemotron_server.windows import choose_context, open_windows
 
 
 class Step(NamedTuple):
@@ -21,7 +23,7 @@ class Step(NamedTuple):
 
     job: Job | None
     first: int
-    decoded: int
+    powers: list[float]  # of the frames to decode
     received: int
     last: bool
 
@@ -34,17 +36,18 @@ class Stream:
             raise InvalidArgumentError(
                 "a stream takes raw samples; set encoding to pcm_s16le, pcm_f32le, mulaw or alaw"
             )
-        self.slot = slot  # its row of the decoder's state table
-        self._config, self._prompt, self._context = config, prompt, choose_context(options)
+        self.slot = slot  # its row of the decoder's state table and of the encoder's caches
+        self._config, self._prompt, self._context = config, prompt, choose_context(config, options)
         self.step_ms = self._context.chunk * FRAME_MS
         self.latency_ms = self.step_ms + self._context.right * FRAME_MS
         self._audio = RawAudio(options.encoding or "pcm_s16le", options.sample_rate)
         self._transcript = Transcript(vocabulary, options, live=True)
+        self._tentative = ""
         self._begin_utterance(0)
 
     def _begin_utterance(self, origin: int) -> None:
         self._origin = origin
-        self._windows = BufferedWindows(self._config, self._context, self._prompt.slot)
+        self._windows = open_windows(self._config, self._context, self._prompt.slot, self.slot)
         self._resume = START  # whatever an earlier stream left in the slot is never read
 
     def feed(self, data: bytes, last: bool) -> Step:
@@ -55,22 +58,26 @@ class Stream:
         if last:
             samples = np.concatenate([samples, self._audio.flush()])
         first = self._origin + self._windows.decoded
-        job = None
-        if windows := self._windows.push(samples, last):
-            job = Job(windows, self._resume, DISCARD if last else self.slot)
+        windows, heard = self._windows.push(samples, last)
+        job, powers = None, []
+        if windows:
+            peek = 0 if last else self._context.right
+            job = Job(windows, self._resume, DISCARD if last else self.slot, peek)
+            powers = np.einsum("ij,ij->i", heard, heard).tolist()
             self._resume = self.slot
-        step = Step(job, first, self._origin + self._windows.decoded, self._origin + self._windows.received, last)
+        step = Step(job, first, powers, self._origin + self._windows.received, last)
         if last:
             self._begin_utterance(step.received)
         return step
 
     def result(self, step: Step, tokens: Tokens | None) -> Json:
         if tokens is not None:
-            self._transcript.add(require_finite(tokens), step.first)
+            self._transcript.add(require_finite(tokens), step.first, step.powers)
+            self._tentative = self._transcript.preview(tokens.peeked)
         if step.last:
             self._transcript.close_segment(step.received)
-        else:
-            self._transcript.heard_until(step.decoded)
+            self._tentative = ""
         delta, segments = self._transcript.take()
-        optional = {"delta": delta, "language": self._prompt.language, "segments": segments}
+        language = self._prompt.language or self._transcript.language
+        optional = {"delta": delta, "tentative": self._tentative, "language": language, "segments": segments}
         return {"audio_end": step.received / SAMPLE_RATE} | {key: value for key, value in optional.items() if value}

@@ -2,18 +2,22 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from nemotron_client.errors import AsrError, InvalidArgumentError, UnavailableError
 from nemotron_client.options import Options, parse_parameters
-from nemotron_server.decoding import FIRST_SLOT
+from nemotron_server.batch import FIRST_SLOT
+from nemotron_server.decoding import Tokens
 from nemotron_server.languages import Languages
 from nemotron_server.recognizer import Recognizer
 from nemotron_server.stream import Step, Stream
-from nemotron_server.transcript import Json, Vocabulary
+from nemotron_server.transcript import Json
+from nemotron_server.vocabulary import Vocabulary
 
 StreamId = int | str
+
+_SLOW_BATCH_SECONDS = 1.0
 
 
 class Chunk(NamedTuple):
@@ -33,7 +37,7 @@ class StreamPool:
         idle_seconds: float,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`recognizer` must have `max_streams` slots. `idle_seconds` is Triton's own limit on a silent sequence."""
+        """`recognizer` must have `max_streams` slots. A stream that sends nothing for `idle_seconds` is freed."""
         self._recognizer, self._defaults, self._clock = recognizer, defaults, clock
         self._max_streams, self._idle_seconds = max_streams, idle_seconds
         self._languages = Languages(recognizer.config)
@@ -42,6 +46,7 @@ class StreamPool:
         # A stream that was refused, or that failed, is kept as its error until it ends.
         self._streams: dict[StreamId, Stream | AsrError] = {}
         self._last_heard: OrderedDict[StreamId, float] = OrderedDict()  # oldest first
+        self._stalled = 0.0  # seconds in slow batches: chunks may have been queued then, so they are nobody's idleness
         self._free_slots.append(self._open(defaults).slot)  # a wrong default stops the load
 
     @property
@@ -50,36 +55,30 @@ class StreamPool:
 
     def step(self, chunks: Sequence[Chunk]) -> list[Json | AsrError]:
         """Answer a batch that holds at most one chunk of each stream."""
-        self._touch(chunks)
-        self._expire()
-        fed = [self._feed(chunk) for chunk in chunks]
+        started = self._clock()
+        self._expire(started - self._stalled)
         try:
+            fed = [self._feed(chunk) for chunk in chunks]
             jobs = [item[1].job for item in fed if not isinstance(item, AsrError) and item[1].job]
             decoded = iter(self._recognizer.recognize(jobs))
+            return [
+                item if isinstance(item, AsrError) else self._answer(chunk, *item, decoded)
+                for chunk, item in zip(chunks, fed, strict=True)
+            ]
         except Exception:
-            # Their audio is spent, so going on would leave a silent hole in their text.
-            for chunk, item in zip(chunks, fed, strict=True):
-                if not isinstance(item, AsrError):
-                    self._fail(chunk, AsrError("this stream failed on an earlier chunk; start a new one"))
+            for chunk in chunks:  # their audio is spent, so going on would leave a silent hole in their text
+                self._fail(chunk.stream_id, AsrError("this stream failed on an earlier chunk; start a new one"))
             raise
-
-        results: list[Json | AsrError] = []
-        for chunk, item in zip(chunks, fed, strict=True):
-            if isinstance(item, AsrError):
-                results.append(item)
-                continue
-            stream, step = item
-            try:
-                result = stream.result(step, next(decoded) if step.job else None)
-            except AsrError as error:
-                results.append(self._fail(chunk, error))
-                continue
-            if chunk.start:
-                result |= {"step_ms": stream.step_ms, "latency_ms": stream.latency_ms}
-                result["idle_timeout_ms"] = round(1000 * self._idle_seconds)
-            results.append(result)
-        self._touch([chunk for chunk in chunks if not chunk.end])  # a slow batch is not its clients' idleness
-        return results
+        finally:
+            ended = self._clock()
+            self._stalled += max(0.0, ended - started - _SLOW_BATCH_SECONDS)
+            for chunk in chunks:
+                # Only now: a stream's last window still reads its slot.
+                if chunk.end or chunk.stream_id not in self._streams:
+                    self._forget(chunk.stream_id)
+                else:
+                    self._last_heard[chunk.stream_id] = ended - self._stalled
+                    self._last_heard.move_to_end(chunk.stream_id)
 
     def _feed(self, chunk: Chunk) -> tuple[Stream, Step] | AsrError:
         try:
@@ -88,15 +87,25 @@ class StreamPool:
                 self._streams[chunk.stream_id] = self._open(parse_parameters(chunk.parameters).over(self._defaults))
             stream = self._streams.get(chunk.stream_id)
             if stream is None:
-                raise InvalidArgumentError(f"the stream expired after {self._idle_seconds:g} s idle; start a new one")
+                raise InvalidArgumentError(
+                    f"the stream expired after {self._idle_seconds:g} s without a chunk; start a new one, "
+                    "and send empty chunks during a pause"
+                )
             if isinstance(stream, AsrError):
                 return stream
             return stream, stream.feed(chunk.audio, chunk.end or bool(parse_parameters(chunk.parameters).finalize))
         except AsrError as error:
-            return self._fail(chunk, error) if chunk.start else error
-        finally:
-            if chunk.end:
-                self._forget(chunk.stream_id)
+            return self._fail(chunk.stream_id, error) if chunk.start else error
+
+    def _answer(self, chunk: Chunk, stream: Stream, step: Step, decoded: Iterator[Tokens]) -> Json | AsrError:
+        try:
+            result = stream.result(step, next(decoded) if step.job else None)
+        except AsrError as error:
+            return self._fail(chunk.stream_id, error)
+        if chunk.start:
+            result |= {"step_ms": stream.step_ms, "latency_ms": stream.latency_ms}
+            result["idle_timeout_ms"] = round(1000 * self._idle_seconds)
+        return result
 
     def _open(self, options: Options) -> Stream:
         prompt = self._languages.resolve(options.language or "auto")
@@ -106,10 +115,9 @@ class StreamPool:
         self._free_slots.pop()
         return stream
 
-    def _fail(self, chunk: Chunk, error: AsrError) -> AsrError:
-        self._release(chunk.stream_id)
-        if not chunk.end:
-            self._streams[chunk.stream_id] = type(error)(str(error))  # a traceback would keep the batch's audio alive
+    def _fail(self, stream_id: StreamId, error: AsrError) -> AsrError:
+        self._release(stream_id)
+        self._streams[stream_id] = type(error)(str(error))  # a traceback would keep the batch's audio alive
         return error
 
     def _release(self, stream_id: StreamId) -> None:
@@ -120,17 +128,10 @@ class StreamPool:
         self._release(stream_id)
         self._last_heard.pop(stream_id, None)
 
-    def _touch(self, chunks: Sequence[Chunk]) -> None:
-        now = self._clock()
-        for chunk in chunks:
-            self._last_heard[chunk.stream_id] = now
-            self._last_heard.move_to_end(chunk.stream_id)
-
-    def _expire(self) -> None:
-        """Triton drops an idle sequence without telling the model. Do the same, late enough never to be the first."""
-        cutoff = self._clock() - 1.25 * self._idle_seconds
+    def _expire(self, now: float) -> None:
+        """Triton never tells a model that a client has gone. A slot matters only to a batch, so this needs no timer."""
         while self._last_heard:
             stream_id, heard = next(iter(self._last_heard.items()))
-            if heard > cutoff:
+            if now - heard <= self._idle_seconds:
                 break
             self._forget(stream_id)

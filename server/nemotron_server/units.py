@@ -1,12 +1,14 @@
 """The time arithmetic that every supported model shares: samples, 10 ms mel frames and 80 ms encoder frames."""
 
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from nemotron_client.options import SAMPLE_RATE
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Samples = NDArray[np.float32]  # mono, 16 kHz, within [-1, 1]
 
@@ -15,16 +17,21 @@ FFT_SAMPLES = 512
 MELS_PER_FRAME = 8
 FRAME_SAMPLES = HOP_SAMPLES * MELS_PER_FRAME
 FRAME_MS = 1000 * FRAME_SAMPLES // SAMPLE_RATE
+HISTORY_FRAMES = 2  # of earlier audio that the causal subsampler reads
 
 MAX_PASS_FRAMES = 512  # the longest encoder input, 40.96 s; it sizes the position tables and the engines' profiles
 
-Count = TypeVar("Count", int, Tensor)
+Count = TypeVar("Count", int, "Tensor")
 
 
 def ceil_div(count: Count, divisor: int) -> Count:
     return (count + divisor - 1) // divisor
 
 
-def frame_count(samples: Count) -> Count:
-    """Encoder frames in a pass over `samples`. A last partial mel frame does not count, as in NeMo."""
-    return ceil_div(samples // HOP_SAMPLES, MELS_PER_FRAME)
+def frame_count(samples: Count, causal: bool) -> Count:
+    """Encoder frames in a pass over `samples`. A last partial mel frame does not count, as in NeMo.
+
+    Causal frame k reads mel frames 8k - 14 to 8k, and a causal pass begins with HISTORY_FRAMES that it does not encode.
+    """
+    mels = samples // HOP_SAMPLES
+    return ceil_div(mels - 1, MELS_PER_FRAME) + 1 - HISTORY_FRAMES if causal else ceil_div(mels, MELS_PER_FRAME)

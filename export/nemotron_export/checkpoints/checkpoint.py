@@ -65,7 +65,8 @@ def tensor_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
         add(f"{layer}.conv.depthwise_conv", width, 1, config.kernel_size, bias=config.convolution_bias)
         add(f"{layer}.conv.pointwise_conv2", width, width, 1, bias=config.convolution_bias)
         add(f"{layer}.conv.batch_norm", width)
-        shapes |= {f"{layer}.conv.batch_norm.running_{statistic}": (width,) for statistic in ("mean", "var")}
+        if not config.cache_aware:  # there it is a LayerNorm, whatever its name
+            shapes |= {f"{layer}.conv.batch_norm.running_{statistic}": (width,) for statistic in ("mean", "var")}
 
     if config.prompt_slots:
         add("prompt_kernel.0", config.prompt_width, width + config.prompt_slots)

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nemotron_export.checkpoints.section import Section
+from nemotron_export.checkpoints.section import Section, look_aheads
 from nemotron_export.checkpoints.vocabulary import served_prompts
 from nemotron_server.config import ModelConfig
 
 _SHORT_PASS_SECONDS = 15.0
+_ATTENTION = {"regular": "full", "chunked_limited_with_rc": "chunked", "chunked_limited": "cached"}
 
 
 def parse_config(root: Section, pieces: list[str], languages: Sequence[str] | None) -> ModelConfig:
     """Sections that shape the network are read in full; the rest of the file is about training."""
     _require_class(root, "target", "EncDecRNNTBPEModel", "EncDecRNNTBPEModelWithPrompt")
-    fields = _preprocessor(root.section("preprocessor")) | _encoder(root.section("encoder"))
+    fields = _encoder(root.section("encoder"))
+    fields |= _preprocessor(root.section("preprocessor"), cache_aware=fields["attention"] == "cached")
     fields |= _predictor(root.section("decoder")) | _joint_and_search(
         root.section("joint"), root.section("decoding", True)
     )
@@ -36,16 +38,16 @@ def _require_class(section: Section, key: str, *implemented: str) -> None:
         raise section.unsupported(key, target.rpartition(".")[2], " or ".join(implemented))
 
 
-def _preprocessor(section: Section) -> dict[str, Any]:
+def _preprocessor(section: Section, cache_aware: bool) -> dict[str, Any]:
     _require_class(section, "_target_", "AudioToMelSpectrogramPreprocessor")
     section.require("window_size", 0.025, default=0.02)
     section.require("n_fft", 512, None)
+    section.require("normalize", *(("NA", None) if cache_aware else ("per_feature",)), default="per_feature")
     fixed = {
         "sample_rate": 16000,
         "window_stride": 0.01,
         "n_window_size": None,
         "n_window_stride": None,
-        "normalize": "per_feature",
         "log": True,
         "log_zero_guard_type": "add",
         "frame_splicing": 1,
@@ -70,15 +72,17 @@ def _preprocessor(section: Section) -> dict[str, Any]:
 def _encoder(section: Section) -> dict[str, Any]:
     _require_class(section, "_target_", "ConformerEncoder")
     width, kernel_size = section.get("d_model", int), section.get("conv_kernel_size", int, 31)
-    style = section.require("att_context_style", "regular", "chunked_limited_with_rc")
-    if style == "regular":
+    attention = _ATTENTION[section.require("att_context_style", *_ATTENTION)]
+    cached = attention == "cached"
+    if attention == "full":
         section.require("att_context_size", None, [-1, -1], [[-1, -1]])
     section.require("subsampling", "dw_striding", default="striding")
     section.require("subsampling_factor", 8, default=4)
-    section.require("causal_downsampling", False)
+    section.require("causal_downsampling", cached, default=False)
     section.require("self_attention_model", "rel_pos")
-    section.require("conv_norm_type", "batch_norm")
-    section.require("conv_context_size", None, [kernel_size // 2] * 2)
+    section.require("conv_norm_type", "layer_norm" if cached else "batch_norm", default="batch_norm")
+    paddings = ("causal", [kernel_size - 1, 0]) if cached else (None, [kernel_size // 2] * 2)
+    section.require("conv_context_size", *paddings, default=None)
     section.require("conv_context_style", "regular", "dcc")  # the dynamic chunk convolution exists only in training
     section.require("feat_out", -1, width)
     section.require("reduction", None)
@@ -94,7 +98,10 @@ def _encoder(section: Section) -> dict[str, Any]:
         "scale_input": section.get("xscaling", bool, True),
         "attention_bias": bias,
         "convolution_bias": bias,
-        "attention": "full" if style == "regular" else "chunked",
+        "attention": attention,
+        "look_aheads": look_aheads(section, "att_context_size", section.get("att_context_size", list))
+        if cached
+        else [],
     }
     section.finish(
         *("feat_in", "untie_biases"),  # seen in the tensors

@@ -31,6 +31,8 @@ def read_nemo(path: Path, name: str, languages: Sequence[str] | None) -> Checkpo
     except (tarfile.TarError, EOFError, zlib.error, yaml.YAMLError, RuntimeError) as error:
         reason = str(error).splitlines()[0].rstrip(":")
         raise CheckpointError(f"{path.name} is not a whole, readable .nemo archive: {reason}") from None
+    if root.get("aux_ctc", dict, {}):  # a second head that helps training; NeMo's transducer never reads it
+        tensors = {key: tensor for key, tensor in tensors.items() if not key.startswith("ctc_decoder.")}
     return Checkpoint(name, config, tensors)
 
 

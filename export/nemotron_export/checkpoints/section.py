@@ -44,3 +44,12 @@ class Section:
         """`harmless` are the keys that have no effect at inference."""
         if unknown := sorted(map(str, self._left.keys() - set(harmless))):
             raise CheckpointError(f"unknown settings in the config: {', '.join(self._name + key for key in unknown)}")
+
+
+def look_aheads(section: Section, key: str, value: list[Any]) -> list[list[int]]:
+    """Check a cache-aware model's [left, right] contexts, given as one pair or a list of them."""
+    pairs = value if value and isinstance(value[0], list) else [value]
+    for pair in pairs:
+        if not (len(pair) == 2 and all(isinstance(part, int) for part in pair) and 0 <= pair[1] < pair[0] <= 256):
+            raise section.unsupported(key, value, "pairs [left, right] with 0 <= right < left <= 256")
+    return pairs

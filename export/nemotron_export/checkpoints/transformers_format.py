@@ -12,12 +12,18 @@ from torch import Tensor
 
 from nemotron_export.checkpoints.checkpoint import WINDOW_SAMPLES, Checkpoint
 from nemotron_export.checkpoints.mel_filters import front_end_tensors
-from nemotron_export.checkpoints.section import Section
+from nemotron_export.checkpoints.section import Section, look_aheads
 from nemotron_export.checkpoints.vocabulary import piece_text, served_prompts
 from nemotron_export.errors import CheckpointError
 from nemotron_server.config import ModelConfig
 
+_FAMILIES = ("parakeet_tdt", "parakeet_rnnt", "nemotron_asr_streaming", "nemotron3_5_asr")
 _TO_NEMO_NAMES = {
+    r"^encoder\.subsampling\.conv_in\.": "encoder.pre_encode.conv.0.",
+    r"^encoder\.subsampling\.layers\.0\.depthwise_conv\.": "encoder.pre_encode.conv.2.",
+    r"^encoder\.subsampling\.layers\.0\.pointwise_conv\.": "encoder.pre_encode.conv.3.",
+    r"^encoder\.subsampling\.layers\.1\.depthwise_conv\.": "encoder.pre_encode.conv.5.",
+    r"^encoder\.subsampling\.layers\.1\.pointwise_conv\.": "encoder.pre_encode.conv.6.",
     r"^encoder\.subsampling\.layers\.": "encoder.pre_encode.conv.",
     r"^encoder\.subsampling\.linear\.": "encoder.pre_encode.out.",
     r"\.self_attn\.([qkv])_proj\.": r".self_attn.linear_\1.",
@@ -41,9 +47,10 @@ _BOOKKEEPING = (
 
 def read_transformers(folder: Path, name: str, languages: Sequence[str] | None) -> Checkpoint:
     root = Section("", _read_json(folder / "config.json"))
-    family = root.require("model_type", "parakeet_tdt", "parakeet_rnnt", "nemotron3_5_asr", default=None)
+    family = root.require("model_type", *_FAMILIES, default=None)
     processor = Section("", _read_json(folder / "processor_config.json"))
-    fields = _encoder(root.section("encoder_config")) | _features(processor.section("feature_extractor"))
+    fields = _encoder(root.section("encoder_config"), processor, family)
+    fields |= _features(processor.section("feature_extractor"), cache_aware=fields["attention"] == "cached")
 
     blank = root.get("blank_token_id", int)
     root.require("vocab_size", blank + 1)
@@ -55,8 +62,6 @@ def read_transformers(folder: Path, name: str, languages: Sequence[str] | None) 
         "joint_width": width,
         "max_symbols": root.get("max_symbols_per_step", int, 10),
         "durations": root.get("durations", list, [0, 1, 2, 3, 4]) if family == "parakeet_tdt" else [],
-        # transformers has no class for the unified model, so its conversions pair a prompt with Parakeet's encoder.
-        "attention": "chunked" if family == "nemotron3_5_asr" else "full",
     }
     dictionary, slots = {}, 0
     if family == "nemotron3_5_asr":
@@ -78,10 +83,9 @@ def _read_json(path: Path) -> Any:
         raise CheckpointError(f"{path.name} is not valid JSON: {error}") from None
 
 
-def _encoder(section: Section) -> dict[str, Any]:
+def _encoder(section: Section, processor: Section, family: str) -> dict[str, Any]:
     heads = section.get("num_attention_heads", int, 8)
     fixed = {
-        "model_type": "parakeet_encoder",
         "hidden_act": "silu",
         "subsampler_hidden_act": "relu",
         "subsampling_factor": 8,
@@ -91,7 +95,7 @@ def _encoder(section: Section) -> dict[str, Any]:
     }
     for key, value in fixed.items():
         section.require(key, value)
-    fields = {
+    fields: dict[str, Any] = {
         "mels": section.get("num_mel_bins", int, 80),
         "subsampler_channels": section.get("subsampling_conv_channels", int, 256),
         "layers": section.get("num_hidden_layers", int, 24),
@@ -103,14 +107,24 @@ def _encoder(section: Section) -> dict[str, Any]:
         "attention_bias": section.get("attention_bias", bool, True),
         "convolution_bias": section.get("convolution_bias", bool, True),
     }
+    kinds = ("parakeet_encoder", "nemotron_asr_streaming_encoder")
+    if section.require("model_type", *kinds, default=kinds[family.startswith("nemotron")]) == kinds[1]:
+        left, default = section.get("sliding_window", int, 71) - 1, section.get("default_num_lookahead_tokens", int, 13)
+        listed = "supported_num_lookahead_tokens"
+        rights = dict.fromkeys([default, *section.get(listed, list, []), *processor.get(listed, list, [])])
+        pairs = look_aheads(section, "sliding_window", [[left, right] for right in rights])
+        fields |= {"attention": "cached", "look_aheads": pairs}
+    else:
+        # transformers has no class for the unified model, so its conversions pair a prompt with Parakeet's encoder.
+        fields["attention"] = "chunked" if family == "nemotron3_5_asr" else "full"
     training = ("dropout", "dropout_positions", "layerdrop", "activation_dropout", "attention_dropout")
     section.finish(*_BOOKKEEPING, *training, "max_position_embeddings")
     return fields
 
 
-def _features(section: Section) -> dict[str, Any]:
+def _features(section: Section, cache_aware: bool) -> dict[str, Any]:
     fixed = {
-        "feature_extractor_type": "ParakeetFeatureExtractor",
+        "feature_extractor_type": "NemotronAsrStreamingFeatureExtractor" if cache_aware else "ParakeetFeatureExtractor",
         "sampling_rate": 16000,
         "hop_length": 160,
         "n_fft": 512,
@@ -119,7 +133,9 @@ def _features(section: Section) -> dict[str, Any]:
     for key, value in fixed.items():
         section.require(key, value)
     fields = {"preemphasis": section.get("preemphasis", float, 0.97, null=0.0), "log_guard": 2.0**-24}
-    section.finish("feature_size", "padding_side", "padding_value", "return_attention_mask", "processor_class")
+    section.finish(
+        "feature_size", "padding_side", "padding_value", "return_attention_mask", "processor_class", "mel_filters_dtype"
+    )
     return fields
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from nemotron_export.errors import CheckpointError
+from nemotron_server.vocabulary import LANGUAGE_TAG
 
 # nemotron-labs-unified-asr-0.6b lists 118 prompts but was trained on these. The others would give nonsense.
 _UNIFIED_LANGUAGES = "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk".split()  # noqa: SIM905
@@ -13,7 +14,8 @@ def piece_text(piece: str, unknown: bool, control: bool) -> str:
     """Return what a token adds to a transcript."""
     if unknown:
         return "\u2581\u2047\u2581"  # as SentencePiece writes it
-    return "" if control or re.fullmatch(r"<\|[^|]+\|>|<pad>", piece) else piece
+    silent = control or re.fullmatch(r"<\|[^|]+\|>|<pad>", piece)
+    return "" if silent and not LANGUAGE_TAG.fullmatch(piece) else piece
 
 
 def served_prompts(

@@ -10,6 +10,8 @@ from torch import Tensor
 from nemotron_server.batch import Window
 from nemotron_server.cuda import Lane
 
+MAX_WINDOWS = 1024  # in one encoder batch
+
 
 class BatchEncoder(Protocol):
     lane: Lane

@@ -1,29 +1,29 @@
 """The three ONNX graphs: their tensors, and an executor over any runtime that can run them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, Protocol
+from typing import Literal, Protocol, get_args
 
 import torch
 from torch import Tensor
 
+from nemotron_server.caches import Caches
 from nemotron_server.config import ModelConfig
 from nemotron_server.executors.base import Executor
 from nemotron_server.executors.padded import PaddedEncoder
 from nemotron_server.features import MelFeatures
-from nemotron_server.units import MELS_PER_FRAME, ceil_div
+from nemotron_server.units import HISTORY_FRAMES, MELS_PER_FRAME
 
 GraphName = Literal["encoder", "decoder", "joint"]
+GRAPHS: tuple[GraphName, ...] = get_args(GraphName)
 
-INPUTS: dict[GraphName, tuple[str, ...]] = {
-    "encoder": ("features", "lengths", "context", "language"),  # a model without prompts has no `language`
-    "decoder": ("labels", "memory"),
-    "joint": ("frames", "predicted"),
-}
-OUTPUTS: dict[GraphName, tuple[str, ...]] = {
-    "encoder": ("frames",),
-    "decoder": ("predicted", "next_memory"),
-    "joint": ("logits",),
-}
+
+def ring_names(config: ModelConfig) -> list[str]:
+    return [f"ring_{index}" for index in range(len(config.ring_sizes))]
+
+
+def output_names(config: ModelConfig, graph: GraphName) -> list[str]:
+    encoder = ["frames", *(f"new_{name}" for name in ring_names(config))]
+    return {"encoder": encoder, "decoder": ["predicted", "next_memory"], "joint": ["logits"]}[graph]
 
 
 class Session(Protocol):
@@ -32,29 +32,36 @@ class Session(Protocol):
 
 
 def graph_executor(
-    config: ModelConfig,
     features: MelFeatures,
     open_session: Callable[[GraphName], Session],
-    device: torch.device,
+    dtype: torch.dtype,
+    slots: int,
     capturable: bool,
 ) -> Executor:
-    sessions = {name: open_session(name) for name in INPUTS}
+    config, device = features.config, features.device
+    sessions = {graph: open_session(graph) for graph in GRAPHS}
+    names, rings_in = {graph: output_names(config, graph) for graph in GRAPHS}, ring_names(config)
 
-    def run(name: GraphName, inputs: Sequence[Tensor], *shapes: Sequence[int]) -> list[Tensor]:
-        outputs = [torch.empty(tuple(shape), device=device) for shape in shapes]
-        named = {key: tensor.contiguous() for key, tensor in zip(INPUTS[name], inputs, strict=False)}
-        sessions[name].run(named, dict(zip(OUTPUTS[name], outputs, strict=True)))
+    def run(graph: GraphName, inputs: Mapping[str, Tensor], *outputs: Tensor) -> Sequence[Tensor]:
+        inputs = {name: tensor.contiguous() for name, tensor in inputs.items()}
+        sessions[graph].run(inputs, dict(zip(names[graph], outputs, strict=True)))
         return outputs
 
-    def encode(*inputs: Tensor) -> Tensor:
-        count, mel_frames, _ = inputs[0].shape
-        return run("encoder", inputs, (count, ceil_div(mel_frames, MELS_PER_FRAME), config.joint_width))[0]
+    def encode(rings: Sequence[Tensor] = (), **inputs: Tensor) -> Sequence[Tensor]:
+        count, mel_frames, _ = inputs["features"].shape
+        rows = (count, mel_frames // MELS_PER_FRAME - HISTORY_FRAMES * config.cache_aware)
+        new_rows = torch.empty((len(rings), *rows, 2 * config.width), dtype=dtype, device=device)
+        frames = torch.empty((*rows, config.joint_width), device=device)
+        return run("encoder", inputs | dict(zip(rings_in, rings, strict=True)), frames, *new_rows)
 
     def predict(labels: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        predicted, memory = run("decoder", (labels, memory), (len(labels), config.joint_width), memory.shape)
-        return predicted, memory
+        outputs = memory.new_empty(len(labels), config.joint_width), memory.new_empty(memory.shape)
+        run("decoder", {"labels": labels, "memory": memory}, *outputs)
+        return outputs
 
     def join(frames: Tensor, predicted: Tensor) -> Tensor:
-        return run("joint", (frames, predicted), (*frames.shape[:2], config.joint_outputs))[0]
+        logits = frames.new_empty(*frames.shape[:2], config.joint_outputs)
+        return run("joint", {"frames": frames, "predicted": predicted}, logits)[0]
 
-    return Executor(device, PaddedEncoder(config, features, encode, device), predict, join, capturable)
+    encoder = PaddedEncoder(features, encode, Caches(config, slots, dtype, device))
+    return Executor(device, encoder, predict, join, capturable)

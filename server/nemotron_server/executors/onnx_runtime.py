@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nemotron_client.errors import AsrError
 
-_ELEMENT_TYPES = {torch.float32: np.float32, torch.int32: np.int32}
+_ELEMENT_TYPES = {torch.float32: np.float32, torch.float16: np.float16, torch.int32: np.int32}
 
 
 class OnnxSession:

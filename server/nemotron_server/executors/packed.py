@@ -9,56 +9,58 @@ import torch
 from torch import Tensor
 
 from nemotron_server.batch import Layout, Window, audio_size, pack
+from nemotron_server.caches import Caches
 from nemotron_server.cuda import Lane
-from nemotron_server.executors.base import frame_budget
+from nemotron_server.executors.base import MAX_WINDOWS, frame_budget
 from nemotron_server.features import MelFeatures
-from nemotron_server.kernels import PackedOps
+from nemotron_server.kernels.ops import PackedOps
 from nemotron_server.network.encoder import Encoder
-
-_ROWS_PER_SLOT = 16  # a graph has room for one window per this many rows
 
 
 class PackedEncoder:
     """Without padding a batch has one size, its rows, so a few graphs serve any mix of lengths and latencies."""
 
-    def __init__(self, features: MelFeatures, encoder: Encoder, device: torch.device) -> None:
+    def __init__(self, features: MelFeatures, encoder: Encoder, caches: Caches) -> None:
+        config, device = features.config, features.device
         self.lane = Lane(device)
-        self._features, self._encoder = features, encoder
+        self._features, self._encoder, self._caches, self._causal = features, encoder, caches, config.cache_aware
         budget = frame_budget(device)
-        self._sizes = [size for size in (96, 192, 288, 384, 512, 768, 1024) if size < budget]
+        self._sizes = [size for size in (16, 48, 96, 192, 288, 384, 512, 768, 1024) if size < budget]
         self._sizes += [*range(1536, budget, 512), budget]
-        slots = budget // _ROWS_PER_SLOT
+        # Each graph's room for windows. A cache-aware step can be a single row; any other window is seldom short.
+        self._entries = [min(rows if self._causal else rows // 16, MAX_WINDOWS) for rows in self._sizes]
         with self.lane.active():
-            self._audio = torch.zeros(audio_size(budget, slots), device=device)
-            self._table = pack([], [0], slots, pinned=False)[1].to(device)
-            self._frames = torch.empty(budget, encoder.head.out.out_features, device=device)
+            self._audio = torch.zeros(audio_size(budget, self._entries[-1]), device=device)
+            self._table = pack([], [0], self._entries[-1], pinned=False)[1].to(device)
+            self._frames = torch.empty(budget, config.joint_width, device=device)
             # Largest first, so that the smaller graphs fit in the memory that it leaves in the pool.
-            self._graphs = {rows: self.lane.capture(partial(self._run, rows)) for rows in reversed(self._sizes)}
+            self._graphs = {
+                size: self.lane.capture(partial(self._run, self._sizes[size], self._entries[size]))
+                for size in reversed(range(len(self._sizes)))
+            }
 
     def plan(self, frames: Sequence[int]) -> list[list[int]]:
         batches: list[list[int]] = []
         room = 0
         for index, length in enumerate(frames):
-            rows = max(length, _ROWS_PER_SLOT)
-            if rows > room:
+            if length > room or len(batches[-1]) == self._entries[-1]:
                 batches.append([])
                 room = self._sizes[-1]
             batches[-1].append(index)
-            room -= rows
+            room -= length
         return batches
 
     def encode(self, windows: Sequence[Window]) -> tuple[Tensor, Sequence[int]]:
         starts = [0, *accumulate(window.frames for window in windows)]
-        rows = self._sizes[bisect_left(self._sizes, max(starts[-1], len(windows) * _ROWS_PER_SLOT))]
-        audio, table = pack(windows, starts, rows // _ROWS_PER_SLOT, pinned=self._audio.is_cuda)
+        size = max(bisect_left(self._sizes, starts[-1]), bisect_left(self._entries, len(windows)))
+        audio, table = pack(windows, starts, self._entries[size], pinned=self._audio.is_cuda)
         self._audio[: len(audio)].copy_(audio, non_blocking=True)
         self._table[: len(table)].copy_(table, non_blocking=True)
-        return self._graphs[rows](), starts
+        return self._graphs[size](), starts
 
-    def _run(self, rows: int) -> Tensor:
-        slots = rows // _ROWS_PER_SLOT
-        layout = Layout(self._table[:slots], rows)
-        features = self._features(self._audio[: audio_size(rows, slots)], layout)
+    def _run(self, rows: int, entries: int) -> Tensor:
+        layout = Layout(self._table[:entries], rows, self._causal)
+        features = self._features(self._audio[: audio_size(rows, entries)], layout)
         head = self._encoder.head
         language_bias = head.language_bias[layout.prompts[layout.owners]] if head.prompted else None
-        return self._frames[:rows].copy_(self._encoder.encode(features, language_bias, PackedOps(layout)))
+        return self._frames[:rows].copy_(self._encoder.encode(features, language_bias, PackedOps(layout, self._caches)))

@@ -1,52 +1,69 @@
 """Feeds an encoder that takes padded batches: an ONNX graph, an engine, or the plain network."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nemotron_server.batch import Layout, Window, pack
+from nemotron_server.batch import DISCARD, Layout, Window, pack
+from nemotron_server.caches import Caches
 from nemotron_server.config import ModelConfig
 from nemotron_server.cuda import Lane
-from nemotron_server.executors.base import frame_budget
+from nemotron_server.executors.base import MAX_WINDOWS, frame_budget
 from nemotron_server.features import MelFeatures
 from nemotron_server.units import MAX_PASS_FRAMES
 
-# The longest window in each class of batch; TensorRT has a profile for each. The first holds all six latency presets.
-LENGTH_CLASSES = (96, 256, MAX_PASS_FRAMES)
+
+def batch_classes(config: ModelConfig, device: torch.device) -> dict[int, int]:
+    """The most windows in a batch, by the longest one's frames at most. TensorRT has a profile for each class."""
+    # 96 frames hold a buffered step at all six latencies, and 14 a cache-aware one.
+    limits = (2, 14, 96, MAX_PASS_FRAMES) if config.cache_aware else (96, 256, MAX_PASS_FRAMES)
+    return {frames: min(frame_budget(device) // frames, MAX_WINDOWS) for frames in limits}
+
+
+def plan_padded(frames: Sequence[int], classes: dict[int, int], max_padding: int) -> list[list[int]]:
+    """Group windows by length. A batch ends when it is full, or when its padding passes `max_padding` frames."""
+    batches: list[list[int]] = []
+    room = padding = longest = 0
+    for index in sorted(range(len(frames)), key=frames.__getitem__, reverse=True):
+        padding += longest - frames[index]
+        if not room or padding > max_padding:
+            longest, padding = frames[index], 0
+            room = next(count for limit, count in classes.items() if limit >= longest)
+            batches.append([])
+        batches[-1].append(index)
+        room -= 1
+    return batches
 
 
 class PaddedEncoder:
-    def __init__(
-        self, config: ModelConfig, features: MelFeatures, encoder: Callable[..., Tensor], device: torch.device
-    ) -> None:
-        self.lane = Lane(device)
-        self._config, self._features, self._encoder, self._device = config, features, encoder, device
-        # A batch ends once its padding would cost more than starting another, which is about this many frames' work.
-        self._max_padding = 768 if device.type == "cuda" else 16
+    def __init__(self, features: MelFeatures, encoder: Callable[..., Sequence[Tensor]], caches: Caches) -> None:
+        """`encoder` is called as `network.encoder.Encoder` is."""
+        self.lane = Lane(features.device)
+        self._config, self._device = features.config, features.device
+        self._features, self._encoder, self._caches = features, encoder, caches
 
     def plan(self, frames: Sequence[int]) -> list[list[int]]:
-        batches: list[list[int]] = []
-        room = padding = longest = 0
-        for index in sorted(range(len(frames)), key=frames.__getitem__, reverse=True):
-            padding += longest - frames[index]
-            if not room or padding > self._max_padding:
-                longest, padding = frames[index], 0
-                room = frame_budget(self._device) // next(limit for limit in LENGTH_CLASSES if limit >= longest)
-                batches.append([])
-            batches[-1].append(index)
-            room -= 1
-        return batches
+        # Starting another batch costs about this many frames' work.
+        max_padding = 768 if self._device.type == "cuda" else 16
+        return plan_padded(frames, batch_classes(self._config, self._device), max_padding)
 
     def encode(self, windows: Sequence[Window]) -> tuple[Tensor, Sequence[int]]:
-        count, longest = len(windows), max(window.frames for window in windows)
+        config, count, longest = self._config, len(windows), max(window.frames for window in windows)
         starts = range(0, (count + 1) * longest, longest)
         packed = pack(windows, starts, count, pinned=self._device.type == "cuda")
         audio, table = (tensor.to(self._device, non_blocking=True) for tensor in packed)
-        layout = Layout(table, count * longest)
-        features = self._features(audio, layout).view(count, -1, self._config.mels)
-        inputs = [features, layout.mel_lengths, layout.masks.contiguous()]
-        if self._config.prompt_slots:
-            inputs.append(F.one_hot(layout.prompts.long(), self._config.prompt_slots).float())
-        return self._encoder(*inputs).flatten(0, 1), starts
+        layout = Layout(table, count * longest, config.cache_aware)
+        features = self._features(audio, layout).view(count, -1, config.mels)
+        inputs: dict[str, Any] = {"features": features, "lengths": layout.mel_lengths, "context": layout.masks}
+        if config.prompt_slots:
+            inputs["language"] = F.one_hot(layout.prompts.long(), config.prompt_slots).float()
+        if config.cache_aware:
+            inputs |= {"places": torch.stack([layout.slots, layout.positions], dim=1), "rings": self._caches.rings}
+        frames, *new_rows = self._encoder(**inputs)
+        if any(window.place and window.place.slot != DISCARD for window in windows):
+            for ring, targets, rows in zip(self._caches.rings, self._caches.targets(layout), new_rows, strict=True):
+                ring.index_copy_(0, targets, rows.flatten(0, 1))
+        return frames.flatten(0, 1), starts

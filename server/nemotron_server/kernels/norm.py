@@ -7,9 +7,7 @@ from torch import Tensor, nn
 
 
 @triton.jit
-def _layer_norm(
-    row: tl.tensor, weight: tl.tensor, bias: tl.tensor, eps: tl.constexpr, width: tl.constexpr
-) -> tl.tensor:
+def layer_norm(row: tl.tensor, weight: tl.tensor, bias: tl.tensor, eps: tl.constexpr, width: tl.constexpr) -> tl.tensor:
     column = tl.arange(0, row.shape[0])
     real = column < width
     centred = tl.where(real, row - tl.sum(row) / width, 0.0)
@@ -34,9 +32,9 @@ def _add_norm(
     at = tl.program_id(0) * width + column
     row = tl.load(residual + at, real, 0.0) + tl.load(branch + at, real, 0.0).to(tl.float32)
     if residual_weight is not None:
-        row = _layer_norm(row, residual_weight, residual_bias, eps, width)
+        row = layer_norm(row, residual_weight, residual_bias, eps, width)
     tl.store(residual + at, row, real)
-    tl.store(branch + at, _layer_norm(row, weight, bias, eps, width), real)
+    tl.store(branch + at, layer_norm(row, weight, bias, eps, width), real)
 
 
 def add_norm(

@@ -1,4 +1,8 @@
-"""The subsampler's strided convolutions, channels last. The first one's output, the largest, never reaches memory."""
+"""The subsampler's strided convolutions, channels last. The first one's output, the largest, never reaches memory.
+
+`spans` is [rows, 3]: a row's frame within its window, and the first and end of that window's real mel frames. `pad` is
+the zeros before each axis: 1 for centred convolutions, 2 for causal ones, which also give one output more.
+"""
 
 import triton
 import triton.language as tl
@@ -15,17 +19,19 @@ def _first_two(
     first_bias: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
-    places: tl.tensor,
+    spans: tl.tensor,
     out: tl.tensor,
     mels: tl.constexpr,
     channels: tl.constexpr,
+    pad: tl.constexpr,
     block_bins: tl.constexpr,
     block_channels: tl.constexpr,
 ) -> None:
     row = tl.program_id(0)
-    time, mel_length = tl.load(places + row * 3), tl.load(places + row * 3 + 2)
+    time, first, end = tl.load(spans + row * 3), tl.load(spans + row * 3 + 1), tl.load(spans + row * 3 + 2)
     features += (row - time) * 8 * mels  # the window's first mel frame
-    bins: tl.constexpr = (mels + 3) // 4
+    mid_bins: tl.constexpr = (mels + pad) // 2
+    bins: tl.constexpr = (mid_bins + pad) // 2
     # A row's output is two steps of time by `bins`.
     half = tl.arange(0, 2 * block_bins)[:, None] // block_bins
     out_bin = tl.arange(0, 2 * block_bins)[:, None] % block_bins
@@ -37,14 +43,14 @@ def _first_two(
 
     total = tl.zeros([2 * block_bins, block_channels], tl.float32) + tl.load(bias + channel, real_channel, 0.0)
     for tap in tl.static_range(9):
-        mid_time = 2 * (2 * time + half) + tap // 3 - 1
-        mid_bin = 2 * out_bin + tap % 3 - 1
-        mel_time = 2 * mid_time + patch[None, :] // 3 - 1
-        mel_bin = 2 * mid_bin + patch[None, :] % 3 - 1
-        real = (patch[None, :] < 9) & (mel_time >= 0) & (mel_time < mel_length) & (mel_bin >= 0) & (mel_bin < mels)
+        mid_time = 2 * (2 * time + half) + tap // 3 - pad
+        mid_bin = 2 * out_bin + tap % 3 - pad
+        mel_time = 2 * mid_time + patch[None, :] // 3 - pad
+        mel_bin = 2 * mid_bin + patch[None, :] % 3 - pad
+        real = (patch[None, :] < 9) & (mel_time >= first) & (mel_time < end) & (mel_bin >= 0) & (mel_bin < mels)
         patches = tl.load(features + mel_time * mels + mel_bin, real, 0.0).to(filters.dtype)
         mid = tl.maximum(tl.dot(patches, filters, input_precision="ieee") + shift, 0.0)
-        real_mid = (mid_time >= 0) & (2 * mid_time < mel_length) & (mid_bin >= 0) & (2 * mid_bin < mels)
+        real_mid = (2 * mid_time >= first) & (2 * mid_time < end + pad - 1) & (mid_bin >= 0) & (mid_bin < mid_bins)
         total += tl.where(real_mid, mid, 0.0) * tl.load(weight + channel * 9 + tap, real_channel, 0.0)
     tl.store(out + ((2 * row + half) * bins + out_bin) * channels + channel, total, (out_bin < bins) & real_channel)
 
@@ -54,47 +60,60 @@ def _third(
     maps: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
-    places: tl.tensor,
+    spans: tl.tensor,
     out: tl.tensor,
     in_bins: tl.constexpr,
     channels: tl.constexpr,
+    pad: tl.constexpr,
     block_bins: tl.constexpr,
     block_channels: tl.constexpr,
 ) -> None:
     row = tl.program_id(0)
-    time, mel_length = tl.load(places + row * 3), tl.load(places + row * 3 + 2)
-    bins: tl.constexpr = (in_bins + 1) // 2
+    time, first, end = tl.load(spans + row * 3), tl.load(spans + row * 3 + 1), tl.load(spans + row * 3 + 2)
+    bins: tl.constexpr = (in_bins + pad) // 2
     out_bin = tl.arange(0, block_bins)[:, None]
     channel = tl.program_id(1) * block_channels + tl.arange(0, block_channels)[None, :]
     real_channel = channel < channels
     total = tl.zeros([block_bins, block_channels], tl.float32) + tl.load(bias + channel, real_channel, 0.0)
     for tap in tl.static_range(9):
-        in_time = 2 * time + tap // 3 - 1
-        in_bin = 2 * out_bin + tap % 3 - 1
-        real = (in_time >= 0) & (4 * in_time < mel_length) & (in_bin >= 0) & (in_bin < in_bins) & real_channel
-        values = tl.load(maps + ((2 * row + tap // 3 - 1) * in_bins + in_bin) * channels + channel, real, 0.0)
+        in_time = 2 * time + tap // 3 - pad
+        in_bin = 2 * out_bin + tap % 3 - pad
+        real = (4 * in_time >= first) & (4 * in_time < end + 3 * (pad - 1)) & (in_bin >= 0) & (in_bin < in_bins)
+        real &= real_channel
+        values = tl.load(maps + ((2 * row + tap // 3 - pad) * in_bins + in_bin) * channels + channel, real, 0.0)
         total += tl.maximum(values.to(tl.float32), 0.0) * tl.load(weight + channel * 9 + tap, real_channel, 0.0)
     tl.store(out + (row * bins + out_bin) * channels + channel, total, (out_bin < bins) & real_channel)
 
 
-def first_two(features: Tensor, places: Tensor, first: nn.Conv2d, depthwise: nn.Conv2d) -> Tensor:
+def first_two(features: Tensor, spans: Tensor, first: nn.Conv2d, depthwise: nn.Conv2d, pad: int) -> Tensor:
     """[rows, 8, mels] to [rows, 2, mels / 4, channels]: the first convolution, ReLU and the first depthwise one."""
     rows, _, mels = features.shape
-    bins, channels = triton.cdiv(mels, 4), first.out_channels
+    bins, channels = ((mels + pad) // 2 + pad) // 2, first.out_channels
     out = first.weight.new_empty(rows, 2, bins, channels)
     weights = (first.weight, first.bias, depthwise.weight, depthwise.bias)
     grid = (rows, triton.cdiv(channels, CHANNELS))
-    _first_two[grid](features, *weights, places, out, mels, channels, triton.next_power_of_2(bins), CHANNELS, **LAUNCH)
+    _first_two[grid](
+        features, *weights, spans, out, mels, channels, pad, triton.next_power_of_2(bins), CHANNELS, **LAUNCH
+    )
     return out
 
 
-def third(maps: Tensor, places: Tensor, depthwise: nn.Conv2d) -> Tensor:
+def third(maps: Tensor, spans: Tensor, depthwise: nn.Conv2d, pad: int) -> Tensor:
     """[rows, 2, bins, channels] to [rows, bins / 2, channels]: ReLU and the second depthwise convolution."""
     rows, _, in_bins, channels = maps.shape
-    bins = triton.cdiv(in_bins, 2)
+    bins = (in_bins + pad) // 2
     out = maps.new_empty(rows, bins, channels)
     grid = (rows, triton.cdiv(channels, CHANNELS))
     _third[grid](
-        maps, depthwise.weight, depthwise.bias, places, out, in_bins, channels, triton.next_power_of_2(bins), CHANNELS
+        maps,
+        depthwise.weight,
+        depthwise.bias,
+        spans,
+        out,
+        in_bins,
+        channels,
+        pad,
+        triton.next_power_of_2(bins),
+        CHANNELS,
     )
     return out

@@ -19,7 +19,8 @@ class TritonPythonModel:
             raise AsrError(
                 "max_candidate_sequences must exceed max_streams, or Triton makes new streams wait in silence"
             )
-        idle_seconds = int(batching["max_sequence_idle_microseconds"]) / 1e6
+        triton_idle_seconds = int(batching["max_sequence_idle_microseconds"]) / 1e6
+        idle_seconds = min(float(settings.take("idle_seconds")), triton_idle_seconds)
         recognizer = load_recognizer(settings, max_streams)
         self._pool = StreamPool(recognizer, settings.request_defaults(), max_streams, idle_seconds)
 

@@ -1,15 +1,17 @@
 """The encoder: mel features in, frames already projected for the joint out."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nemotron_server.config import ModelConfig
+from nemotron_server.network.cached import CachedOps
 from nemotron_server.network.layers import Attention, ConformerLayer, RowOps, Subsampler
 from nemotron_server.network.padded import PaddedOps
-from nemotron_server.units import MELS_PER_FRAME, ceil_div
+from nemotron_server.units import HISTORY_FRAMES, MELS_PER_FRAME
 
 # The subsampler's output reaches 7,000 in released weights. Its last map is stored divided by this and multiplied back
 # in fp32, which leaves fp16 room for a million.
@@ -35,6 +37,7 @@ class Encoder(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.input_scale = SUBSAMPLER_HEADROOM * (math.sqrt(config.width) if config.scale_input else 1.0)
+        self._cached_frames = config.cached_frames
         self.subsampler = Subsampler(config)
         self.layers = nn.ModuleList(ConformerLayer(config) for _ in range(config.layers))
         self.head = Head(config)
@@ -50,14 +53,27 @@ class Encoder(nn.Module):
             if isinstance(module, nn.Linear | Attention):
                 module.to(dtype)
 
-    def forward(self, features: Tensor, lengths: Tensor, context: Tensor, language: Tensor | None = None) -> Tensor:
-        """Encode a padded batch to [B, ceil(mel frames / 8), joint width].
+    def forward(
+        self,
+        features: Tensor,
+        lengths: Tensor,
+        context: Tensor,
+        language: Tensor | None = None,
+        places: Tensor | None = None,
+        rings: Sequence[Tensor] = (),
+    ) -> list[Tensor]:
+        """Encode a padded batch. Returns frames [B, T, joint width], and then each ring's new rows [B, T, 2 * width].
 
-        features: [B, mel frames, mels]; lengths: [B] real mel frames; context: [B, 3] left, chunk and right frames,
-        where a chunk as long as the input means full attention; language: [B, prompt slots], one-hot.
+        features: [B, 8 T, mels]; lengths: [B] real mel frames; context: [B, 3] left, chunk and right frames, where a
+        chunk as long as the input means full attention; language: [B, prompt slots], one-hot. A cache-aware model also
+        takes `places` and `rings`, as `CachedOps` does, and its features begin HISTORY_FRAMES earlier.
         """
-        ops = PaddedOps(lengths, context, ceil_div(features.shape[1], MELS_PER_FRAME))
-        return self.encode(features, None if language is None else (language @ self.head.language_bias)[:, None], ops)
+        language_bias = None if language is None else (language @ self.head.language_bias)[:, None]
+        frames = features.shape[1] // MELS_PER_FRAME
+        if places is None:
+            return [self.encode(features, language_bias, PaddedOps(lengths, context, frames))]
+        ops = CachedOps(lengths, context, frames - HISTORY_FRAMES, places, rings, self._cached_frames)
+        return [self.encode(features, language_bias, ops), *ops.new_rows]
 
     def encode(self, features: Tensor, language_bias: Tensor | None, ops: RowOps) -> Tensor:
         branch = self.subsampler.out(ops.subsample(features, self.subsampler))

@@ -18,11 +18,11 @@ class Subsampler(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        channels = config.subsampler_channels
-        self.first = nn.Conv2d(1, channels, 3, stride=2, padding=1)
-        self.depthwise1 = nn.Conv2d(channels, channels, 3, stride=2, padding=1, groups=channels)
+        channels, padding = config.subsampler_channels, 0 if config.cache_aware else 1  # causal padding is uneven
+        self.first = nn.Conv2d(1, channels, 3, stride=2, padding=padding)
+        self.depthwise1 = nn.Conv2d(channels, channels, 3, stride=2, padding=padding, groups=channels)
         self.pointwise1 = nn.Linear(channels, channels)
-        self.depthwise2 = nn.Conv2d(channels, channels, 3, stride=2, padding=1, groups=channels)
+        self.depthwise2 = nn.Conv2d(channels, channels, 3, stride=2, padding=padding, groups=channels)
         self.pointwise2 = nn.Linear(channels, channels)
         self.out = nn.Linear(config.subsampled_mels * channels, config.width)  # reads [mel bin, channel]
 
@@ -43,8 +43,8 @@ class Attention(nn.Module):
         self.qkv = nn.Linear(config.width, 3 * config.width, bias=config.attention_bias)
         self.content_bias = nn.Parameter(torch.empty(config.heads, head_width))
         self.position_bias = nn.Parameter(torch.empty(config.heads, head_width))
-        # Already projected. Row r is for a key that lies MAX_PASS_FRAMES - 1 - r frames before the query.
-        self.positions = nn.Parameter(torch.empty(config.heads, 2 * MAX_PASS_FRAMES, head_width))
+        # Already projected, a row per offset. The last is for a key MAX_PASS_FRAMES after its query.
+        self.positions = nn.Parameter(torch.empty(config.heads, config.cached_frames + 2 * MAX_PASS_FRAMES, head_width))
         self.out = nn.Linear(config.width, config.width, bias=config.attention_bias)
 
 
@@ -52,9 +52,10 @@ class Convolution(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.expand = nn.Linear(config.width, 2 * config.width, bias=config.convolution_bias)
-        # The depthwise filter, with BatchNorm folded in.
+        # The depthwise filter, with BatchNorm folded in. A causal one has a LayerNorm after it instead.
         self.taps = nn.Parameter(torch.empty(config.kernel_size, config.width))
         self.shift = nn.Parameter(torch.empty(config.width))
+        self.norm = nn.LayerNorm(config.width) if config.cache_aware else None
         self.out = nn.Linear(config.width, config.width, bias=config.convolution_bias)
 
 

@@ -1,0 +1,34 @@
+"""What each token adds to a transcript."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_WORD_START = "\u2581"
+LANGUAGE_TAG = re.compile(rf"{_WORD_START}?<([a-z]{{2,3}})-[A-Za-z]{{2}}>")  # such as <de-DE>
+
+
+class Part(NamedTuple):
+    """A run of a token's text with no space in it."""
+
+    after_space: bool
+    text: str | bytes  # bytes: part of a UTF-8 character that the vocabulary lacks
+    punctuation: bool
+
+
+class Vocabulary:
+    def __init__(self, pieces: Sequence[str]) -> None:
+        self.languages = {token: tag[1] for token, tag in enumerate(map(LANGUAGE_TAG.fullmatch, pieces)) if tag}
+        self.parts = [[] if token in self.languages else _split(piece) for token, piece in enumerate(pieces)]
+
+
+def is_punctuation(text: str) -> bool:
+    return bool(text) and all(unicodedata.category(character).startswith("P") for character in text)
+
+
+def _split(piece: str) -> list[Part]:
+    if byte := re.fullmatch(r"<0x([0-9A-F]{2})>", piece):
+        return [Part(False, bytes.fromhex(byte[1]), False)]
+    texts = enumerate(piece.split(_WORD_START))
+    return [Part(index > 0, text, is_punctuation(text)) for index, text in texts if index or text]
