@@ -110,6 +110,6 @@ def attend(qkv: Tensor, tiles: Tensor, weights: Attention, ring: Tensor | None =
         MAX_PASS_FRAMES,
         ring_size,
         BLOCK,
-        **LAUNCH,
+        **LAUNCH | ({"num_stages": 1} if qkv.dtype == torch.float32 else {}),  # or shared memory runs out
     )
     return out

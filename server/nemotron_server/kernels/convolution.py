@@ -36,8 +36,8 @@ def _centred(
     column = tl.program_id(0) * block_columns + tl.arange(0, block_columns)
     real = column < width
     # Unrolled, with the rows held in registers, so that each is gated once and not once per tap.
-    weights: tuple[tl.tensor, ...] = ()
-    gated: tuple[tl.tensor, ...] = ()
+    weights = ()
+    gated = ()
     for tap in tl.static_range(size):
         weights += (tl.load(taps + tap * width + column, real, 0.0),)
     for step in tl.static_range(block_rows + size - 1):
