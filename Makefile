@@ -8,7 +8,7 @@ EXTRAS ?= $(or $(file < .venv/extras),$(DEFAULT_EXTRAS))
 BIN := .venv/bin
 ANALYZER := .venv/perf_analyzer
 
-.PHONY: setup test test-real lint demo gpu-check fixtures FORCE
+.PHONY: setup test test-real soak lint demo gpu-check fixtures FORCE
 .DELETE_ON_ERROR:
 
 setup: .venv/installed $(BIN)/perf_analyzer
@@ -21,6 +21,9 @@ test-real: setup build/nemo/standin.nemo
 
 build/nemo/standin.nemo: | .venv-reference/installed
 	.venv-reference/bin/python tests/reference/convert_v3.py build/nemo
+
+soak: setup
+	SOAK_STREAMS=1000 SOAK_SECONDS=600 $(BIN)/pytest -s tests/test_soak.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check

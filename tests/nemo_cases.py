@@ -9,6 +9,7 @@ import numpy as np
 from nemotron_export.backends import Source
 from nemotron_export.checkpoints import read_checkpoint
 from nemotron_export.speech import read_clip
+from nemotron_server.windows import LATENCIES
 
 FIXTURES = Path(__file__).with_name("fixtures")
 BUFFERED = ["unified", "unified-plain", "unified-en", "tdt"]
@@ -30,6 +31,14 @@ def tensors(name):
 
 def audio(case):
     return np.concatenate([read_clip(clip) for clip in case["clips"]])[: case["samples"]]
+
+
+def window_option(case):
+    """The request parameter that asks for a streaming case's window."""
+    presets = {tuple(context): latency for latency, context in LATENCIES.items()}
+    if latency_ms := case.get("latency_ms") or presets.get(tuple(case["context"])):
+        return {"latency_ms": latency_ms}
+    return {"context": ",".join(map(str, case["context"]))}
 
 
 def pcm(samples):

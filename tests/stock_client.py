@@ -43,6 +43,12 @@ class StockClient:
         return {batch.batch_size: batch.compute_infer.count for batch in stats.batch_stats}
 
 
+def edit_config(repository, model, old, new):
+    path = repository / model / "config.pbtxt"
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
 def new_id():
     return uuid.uuid4().int >> 65 or 1
 

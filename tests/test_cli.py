@@ -1,3 +1,4 @@
+import ctypes.util
 import io
 import json
 import os
@@ -162,3 +163,24 @@ def test_a_stream_error_is_one_line(url, capsys, arguments, cause):
     assert main(["stream", url, *arguments]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("portaudio"), reason="needs PortAudio (libportaudio2)")
+def test_stream_reads_a_microphone_until_ctrl_c(url, tmp_path):
+    # An ALSA device that plays a file at 16 kHz, and no other rate.
+    (tmp_path / "speech.raw").write_bytes(SAMPLES.tobytes())
+    (tmp_path / ".asoundrc").write_text(
+        f'pcm.recording {{ type file slave.pcm null file /dev/null infile "{tmp_path}/speech.raw" }}\n'
+        "pcm.mouth { type plug slave { pcm recording rate 16000 channels 1 format S16_LE } }\n"
+    )
+    command = [COMMAND, "stream", "--microphone", "mouth", url, f"--language={LANGUAGE}"]
+    with subprocess.Popen(command, env=os.environ | {"HOME": str(tmp_path)}, stdout=PIPE, text=True) as process:
+        heard = process.stdout.read(20)
+        process.send_signal(signal.SIGINT)
+        heard += process.stdout.read()
+    assert (process.returncode, len(heard) > 20, heard[-1:]) == (0, True, "\n")
+
+
+def test_a_missing_microphone_is_one_line(url):
+    status, _, error = run("stream", "--microphone", "no such device", url)
+    assert (status, error.count("\n"), "microphone" in error) == (1, 1, True)

@@ -27,7 +27,7 @@ from nemotron_server.launcher import Server
 from nemotron_server.network import Network
 from nemotron_server.recognizer import Recognizer
 from nemotron_server.selfcheck import VerificationError, verify
-from stock_client import StockClient, new_id
+from stock_client import StockClient, edit_config, new_id
 
 UNIFIED, CPU = str(FIXTURES / "unified.nemo"), torch.device("cpu")
 COMMAND = str(Path(sys.executable).with_name("nemotron-asr"))
@@ -41,12 +41,6 @@ def existing(repository, tmp_path):
 
 def contents(folder):
     return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-def edit_config(repository, model, old, new):
-    path = repository / model / "config.pbtxt"
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
 
 
 @pytest.mark.parametrize(

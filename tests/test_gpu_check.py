@@ -22,7 +22,7 @@ def test_it_checks_what_it_can_and_names_what_it_skips():
     done = gpu_check("--cpu", "--layers", "1", "--clips", "2")
     assert done.returncode == 0, done.stderr
     assert [line.split()[:3] for line in done.stdout.splitlines() if " torch  " in line] == [
-        [model, "torch", "fp32"] for model in ("tdt-2", "cached-2", "cached-1", "unified-1")
+        [model, "torch", "fp32"] for model in ("tdt-2", "cached-2", "unified-1", "cached-1")
     ]
     assert all(f"SKIPPED {name}" in done.stdout for name in ("tensorrt", "onnx", "the NeMo baseline"))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
-from nemo_cases import BUFFERED, audio, cases, pcm, spaced
+from nemo_cases import BUFFERED, audio, cases, pcm, spaced, window_option
 from nemotron_export.speech import read_clip
 from nemotron_server.windows import LATENCIES
 from stock_client import StockClient, at_once, new_id, text, timed_words, words
@@ -15,12 +15,6 @@ SPEECH = pcm(np.concatenate([read_clip("en-dashwood"), read_clip("fr-conference"
 @pytest.fixture
 def client(server):
     return StockClient(server("unified"))
-
-
-def window_option(case):
-    presets = {tuple(context): latency for latency, context in LATENCIES.items()}
-    context = tuple(case["context"])
-    return {"latency_ms": presets[context]} if context in presets else {"context": ",".join(map(str, context))}
 
 
 @pytest.mark.parametrize(("name", "backend"), [*((name, "onnx") for name in BUFFERED), ("unified", "torch")])

@@ -10,7 +10,9 @@ from nemotron_export.engines import build_engines, profiles
 from nemotron_export.onnx_graphs import write_graphs
 from nemotron_export.repository import find_bundles
 from nemotron_server.executors.base import frame_budget
+from nemotron_server.executors.onnx_runtime import OnnxSession
 from nemotron_server.executors.padded import batch_classes, plan_padded
+from nemotron_server.selfcheck import verify
 
 AMPERE, BLACKWELL = (8, 0), (12, 0)
 
@@ -48,3 +50,26 @@ def test_every_planned_batch_fits_a_profile_and_every_profile_the_budget(name, h
     for batch in batches:
         longest = max(lengths[index] for index in batch)
         assert any(len(batch) <= count and longest <= frames for count, frames in boxes)
+
+
+@pytest.mark.parametrize("name", ["unified", "cached-prompt"])
+def test_what_a_session_is_given_is_aligned_and_within_a_profile(repository, monkeypatch, name):
+    """TensorRT refuses anything else. ONNX Runtime is fed by the same code, so it can stand in here."""
+    (bundle,), run, runs = find_bundles(repository(name)), OnnxSession.run, []
+    boxes = [profile for graph in ("encoder", "decoder", "joint") for profile in profiles(bundle.config, graph)]
+
+    def checked_run(session, inputs, outputs):
+        assert all(tensor.storage_offset() == 0 for tensor in (*inputs.values(), *outputs.values()))
+        runs.append(
+            any(box.keys() == inputs.keys() and all(fits(inputs[key], box[key]) for key in box) for box in boxes)
+        )
+        run(session, inputs, outputs)
+
+    def fits(tensor, box):
+        return all(low <= size <= high for low, size, high in zip(box.min, tensor.shape, box.max, strict=True))
+
+    monkeypatch.setattr(OnnxSession, "run", checked_run)
+    recognizer = bundle.recognizer(torch.device("cpu"), threads=1, slots=3)
+    recognizer.executor.encoder.warm_up()
+    verify(recognizer, bundle.reference())
+    assert set(runs) == {True}

@@ -15,8 +15,12 @@ def register(subparsers: Subparsers) -> None:
     transcribe.add_argument("--format", choices=["text", "json", "srt", "vtt"], default="text")
     transcribe.set_defaults(run=_transcribe)
 
-    stream = subparsers.add_parser("stream", help="transcribe a file or stdin as a live stream")
-    stream.add_argument("file", metavar="FILE", help="an audio or video file, or - for stdin")
+    stream = subparsers.add_parser("stream", help="transcribe a file, stdin or a microphone as a live stream")
+    source = stream.add_mutually_exclusive_group(required=True)
+    source.add_argument("file", metavar="FILE", nargs="?", help="an audio or video file, or - for stdin")
+    source.add_argument(
+        "--microphone", metavar="NAME", nargs="?", const="", help="record until Ctrl-C, from the default or named input"
+    )
     _add_shared_arguments(stream)
     window = stream.add_mutually_exclusive_group()
     window.add_argument("--latency-ms", type=int, metavar="MS", help="one of the model's latencies, such as 560")

@@ -1,4 +1,4 @@
-"""`nemotron-asr stream`: a file or stdin, sent as a live stream."""
+"""`nemotron-asr stream`: a file, stdin or a microphone, sent as a live stream."""
 
 import io
 import sys
@@ -11,6 +11,7 @@ from nemotron_client.audio import decode_file
 from nemotron_client.client import Client
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.live_text import show_updates
+from nemotron_client.microphone import record
 from nemotron_client.options import SAMPLE_BYTES, SAMPLE_RATE, Encoding, default_sample_rate
 
 _PACKET_SECONDS = 0.02
@@ -18,6 +19,16 @@ _WAV_HEADER_BYTES = 12  # "RIFF", a length, "WAVE"
 
 
 def run(args: Namespace) -> None:
+    if args.microphone is None:
+        _stream(args, *_read(args))
+        return
+    if args.encoding or args.sample_rate:
+        raise InvalidArgumentError("a microphone has its own encoding and rate; leave those options out")
+    with record(args.microphone or None) as (chunks, sample_rate):
+        _stream(args, chunks, "pcm_s16le", sample_rate)
+
+
+def _read(args: Namespace) -> tuple[Iterable[bytes], Encoding, int]:
     # Unbuffered, because Python aborts at exit if a thread is blocked in a buffered read. Closed by the exit, too.
     source: BinaryIO = io.FileIO(sys.stdin.fileno() if args.file == "-" else args.file)
     encoding: Encoding = args.encoding or "file"
@@ -36,7 +47,10 @@ def run(args: Namespace) -> None:
         chunks = iter(lambda: source.read(io.DEFAULT_BUFFER_SIZE), b"")
     if args.realtime:
         chunks = in_real_time(chunks, sample_rate * SAMPLE_BYTES[encoding])
+    return chunks, encoding, sample_rate
 
+
+def _stream(args: Namespace, chunks: Iterable[bytes], encoding: Encoding, sample_rate: int) -> None:
     with Client(args.url, prefix=args.prefix) as client:
         show_updates(
             client.transcribe_stream(

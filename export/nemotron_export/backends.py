@@ -37,9 +37,7 @@ class Source:
 
     def plain_recognizer(self, device: torch.device = CPU, precision: Precision = "fp32", slots: int = 0) -> Recognizer:
         network = Network.load(self.config, self.weights, precision, device)
-        return Recognizer(
-            self.config, torch_executor(self.features(device), network, slots, fused=False), precision, slots
-        )
+        return Recognizer(self.config, torch_executor(self.features(device), network, slots, fused=False), precision)
 
     @cached_property
     def reference(self) -> Reference:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from polygraphy import config as polygraphy_config
@@ -17,6 +18,7 @@ from nemotron_server.config import ModelConfig
 from nemotron_server.decoding import MAX_LOOKAHEAD, MAX_SEQUENCES
 from nemotron_server.executors.graphs import GRAPHS, GraphName
 from nemotron_server.executors.padded import batch_classes
+from nemotron_server.executors.tensorrt_engine import import_tensorrt
 
 _MAX_ELEMENTS = 2**31 - 1  # in one tensor; with full-size rings, that is about 15,000 streams
 
@@ -41,19 +43,33 @@ def profiles(config: ModelConfig, graph: GraphName) -> list[backend.Profile]:
     return result
 
 
-def build_engines(bundle: Bundle, folder: Path, targets: Sequence[tuple[int, int]] | None = None) -> None:
-    """Write the three engines for the current GPU. TensorRT for RTX needs none, given compute capabilities."""
+def build_engines(
+    bundle: Bundle, folder: Path, targets: Sequence[tuple[int, int]] | None = None, effort: int | None = None
+) -> None:
+    """Write the three engines for the current GPU. TensorRT for RTX needs none, given compute capabilities.
+
+    `effort` is TensorRT's optimisation level, from 0 to 5.
+    """
     G_LOGGER.module_severity = G_LOGGER.ERROR
     for graph in GRAPHS:
         # One stream, because contexts share a workspace.
-        settings = {"profiles": profiles(bundle.config, graph), "max_aux_streams": 0}
+        settings = {
+            "profiles": profiles(bundle.config, graph),
+            "max_aux_streams": 0,
+            "builder_optimization_level": effort,
+        }
         if polygraphy_config.USE_TENSORRT_RTX:
             config = CreateConfigRTX(use_gpu=not targets, compute_capabilities=targets, **settings)
         else:
-            # The encoder's only fp32 products are its head's, where TF32 would blur the language prompt.
-            config = backend.CreateConfig(tf32=bundle.precision != "fp32" and graph != "encoder", **settings)
+            config = backend.CreateConfig(tf32=True, **settings)
+        if bundle.precision == "fp32" or graph == "encoder":  # in the encoder's head, TF32 would blur the prompt
+            config = backend.PostprocessConfig(config, _forbid_tf32)
         try:
             network = backend.NetworkFromOnnxPath(str(bundle.graph_path(graph)), strongly_typed=True)
             (folder / f"{graph}.plan").write_bytes(backend.engine_bytes_from_network(network, config))
         except PolygraphyException as error:
             raise ExportError(f"TensorRT could not build the {graph}: {error}") from None
+
+
+def _forbid_tf32(builder: Any, network: Any, config: Any) -> None:
+    config.clear_flag(import_tensorrt().BuilderFlag.TF32)

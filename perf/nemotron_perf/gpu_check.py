@@ -7,6 +7,7 @@ import argparse
 import gc
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from nemotron_export.backends import Source, device_for
 from nemotron_export.checkpoints import read_checkpoint
 from nemotron_export.checkpoints.checkpoint import Checkpoint
 from nemotron_export.errors import ExportError
-from nemotron_export.progress import step
+from nemotron_export.progress import say, step
 from nemotron_perf.nemo_peer import NemoPeer
 from nemotron_perf.seeded import seeded_checkpoint
 from nemotron_perf.timing import offline_jobs, rtfx, speech_clips, step_seconds, streams_in_real_time
@@ -33,6 +34,8 @@ from nemotron_server.recognizer import Recognizer
 from nemotron_server.selfcheck import token_mismatch, verify
 
 _COMPARED_CLIPS = 32
+_ENGINE_EFFORT = 1  # export uses TensorRT's default of 3, which takes longer than this check has
+_LAST_START_SECONDS = 300  # so that the whole check ends within 8 minutes
 _COLUMNS = (
     *("model", "executor", "precision", "encoder error", "tokens unlike fp32", "unlike solo"),
     *("offline RTFx", "streams 1.12 s", "streams fastest", "one step ms"),
@@ -46,6 +49,7 @@ class Check:
         self.rows: list[Sequence[str]] = []
         self.notes: list[str] = []
         self.failed = False
+        self._started = time.monotonic()
 
     def usable(self, backend: Backend) -> bool:
         try:
@@ -66,6 +70,9 @@ class Check:
         del plain
         for backend, precision in variants:
             row = [checkpoint.name, backend, precision]
+            if time.monotonic() - self._started > _LAST_START_SECONDS:
+                self.notes.append(f"SKIPPED {' '.join(row)}: out of time; run it alone with --backends {backend}")
+                continue
             with self._reported(" ".join(row)):
                 recognizer = self._load(source, backend, precision)
                 errors = verify(recognizer, source.reference)
@@ -74,6 +81,7 @@ class Check:
                 row.append(f"{max(error for name, error in errors.items() if name.startswith('encoder')):.1e}")
                 row += [f"{_mean_mismatch(together, other):.2%}" for other in (expected, alone)]
                 self.rows.append(row + (self._time(recognizer) if timed else []))
+                say("  " + "  ".join(self.rows[-1]))
                 del recognizer
 
     def run_nemo(self, checkpoint: Checkpoint) -> None:
@@ -97,6 +105,13 @@ class Check:
             self.rows.append([checkpoint.name, "NeMo", "bf16", "", "", "", f"{speeds[best]:,.0f}"])
             self.notes.append(f"NeMo's best of {len(speeds)} settings: {best}, decoder graphs {peer.cuda_graphs}")
 
+    def print_results(self) -> None:
+        table = [_COLUMNS, *([*row, *[""] * (len(_COLUMNS) - len(row))] for row in self.rows)]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        for row in table:
+            print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        print(*self.notes, sep="\n")
+
     def _load(self, source: Source, backend: Backend, precision: Precision) -> Recognizer:
         if backend == "torch":
             network = Network.load(source.config, source.weights, precision, self._device)
@@ -112,7 +127,7 @@ class Check:
         if backend == "tensorrt":
             from nemotron_export.engines import build_engines
 
-            build_engines(bundle, path)
+            build_engines(bundle, path, effort=_ENGINE_EFFORT)
         return bundle.recognizer(self._device, torch.get_num_threads(), self._streams, path)
 
     def _time(self, recognizer: Recognizer) -> list[str]:
@@ -162,22 +177,25 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         check = Check(device, args.clips, Path(scratch))
         backends = [backend for backend in args.backends if check.usable(backend)]
-        variants = [(b, p) for b in backends for p in precisions if (b, p) != ("onnx", "bf16")]
-        # Graphs and engines take minutes at full size, so only the default precision's are built there.
-        check.run(seeded_checkpoint(2, device, tdt=True), variants, timed=False)
-        check.run(seeded_checkpoint(2, device, cache_aware=True), variants, timed=False)
-        if "torch" in backends:
-            check.run(seeded_checkpoint(args.layers, device, cache_aware=True), [("torch", default)], timed=True)
-        full = read_checkpoint(args.model) if args.model else seeded_checkpoint(args.layers, device)
-        check.run(full, [(b, p) for b, p in variants if p == default or (b, p) == ("torch", "bf16")], timed=True)
-        check.run_nemo(full)
-
-    print(f"{'CPU' if args.cpu else torch.cuda.get_device_name()}, torch {torch.__version__}, {args.clips} clips")
-    table = [_COLUMNS, *([*row, *[""] * (len(_COLUMNS) - len(row))] for row in check.rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-    print(*check.notes, sep="\n")
+        try:
+            full = read_checkpoint(args.model) if args.model else seeded_checkpoint(args.layers, device)
+            small = [seeded_checkpoint(2, device, tdt=True), seeded_checkpoint(2, device, cache_aware=True)]
+            # PyTorch first, as it takes seconds. Graphs and engines take minutes, so fewer of those are built.
+            if "torch" in backends:
+                for checkpoint in small:
+                    check.run(checkpoint, [("torch", precision) for precision in precisions], timed=False)
+                check.run(full, [("torch", p) for p in precisions if p in (default, "bf16")], timed=True)
+                check.run_nemo(full)
+                check.run(seeded_checkpoint(args.layers, device, cache_aware=True), [("torch", default)], timed=True)
+            if others := [backend for backend in backends if backend != "torch"]:
+                variants = [(b, p) for b in others for p in precisions if (b, p) != ("onnx", "bf16")]
+                check.run(small[0], variants, timed=False)
+                check.run(small[1], [(backend, default) for backend in others], timed=False)
+                check.run(full, [(backend, default) for backend in others], timed=True)
+        finally:  # a CUDA error can be fatal to the process, and what was found before it still counts
+            card = "CPU" if args.cpu else torch.cuda.get_device_name()
+            print(f"{card}, torch {torch.__version__}, {args.clips} clips")
+            check.print_results()
     return int(check.failed or not check.rows)
 
 

@@ -89,7 +89,7 @@ class Layout:
         self.rows, self.causal = rows, causal
         # By window:
         self.starts, self.sample_counts, self.prompts, self.slots, self.positions = table[:, :5].T.contiguous()
-        self.masks = table[:, 5:]
+        self.masks = table[:, 5:].clone(memory_format=torch.contiguous_format)  # TensorRT needs aligned inputs
         self.mel_lengths = self.sample_counts // HOP_SAMPLES
         self.frame_lengths = frame_count(self.sample_counts, causal).clamp(min=0)
         # In frames of audio, which count the spare ones:

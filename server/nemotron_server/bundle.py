@@ -73,7 +73,7 @@ class Bundle:
 
     def recognizer(self, device: torch.device, threads: int, slots: int = 0, engines: Path | None = None) -> Recognizer:
         """Load the network. `engines` stands in for the cache, so that new ones can be checked before they join it."""
-        return Recognizer(self.config, self._executor(device, threads, slots, engines), self.precision, slots)
+        return Recognizer(self.config, self._executor(device, threads, slots, engines), self.precision)
 
     def _executor(self, device: torch.device, threads: int, slots: int, engines: Path | None) -> Executor:
         with np.load(self.path / "features.npz") as stored:
@@ -95,7 +95,7 @@ class Bundle:
 
             return graph_executor(features, open_graph, DTYPES[self.precision], slots, capturable=False)
 
-        from nemotron_server.executors.tensorrt_engine import TensorRTSession
+        from nemotron_server.executors.tensorrt_engine import CAPTURABLE, TensorRTSession
 
         if device.type != "cuda":
             raise AsrError("the tensorrt backend needs a GPU, and this instance has none")
@@ -104,6 +104,6 @@ class Bundle:
             raise AsrError(f"there are no engines for {folder.name}; run `nemotron-asr build REPO` on this machine")
 
         def open_engine(name: GraphName) -> Session:
-            return TensorRTSession(folder / f"{name}.plan", device, captured=name != "encoder")
+            return TensorRTSession(folder / f"{name}.plan", device, captured=CAPTURABLE and name != "encoder")
 
-        return graph_executor(features, open_engine, DTYPES[self.precision], slots, capturable=True)
+        return graph_executor(features, open_engine, DTYPES[self.precision], slots, capturable=CAPTURABLE)

@@ -13,6 +13,8 @@ class Lane:
     def __init__(self, device: torch.device, urgent: bool = False) -> None:
         self.stream = torch.cuda.Stream(device, priority=-1 if urgent else 0) if device.type == "cuda" else None
         self._pool = torch.cuda.graph_pool_handle() if self.stream else None
+        if self.stream:  # weights and caches were made on another stream
+            self.stream.wait_stream(torch.cuda.current_stream(device))
 
     @contextmanager
     def active(self) -> Iterator[None]:

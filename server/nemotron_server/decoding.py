@@ -50,8 +50,8 @@ class _State(NamedTuple):
 
 
 class GreedyDecoder:
-    def __init__(self, config: ModelConfig, executor: Executor, slots: int, max_frames: int, exact: bool) -> None:
-        """Reserve state for `slots` streams. `exact` rules out TF32."""
+    def __init__(self, config: ModelConfig, executor: Executor, max_frames: int, exact: bool) -> None:
+        """`exact` rules out TF32."""
         self._config, self._executor = config, executor
         device = executor.device
         self._captured = executor.capturable and device.type == "cuda"
@@ -67,7 +67,7 @@ class GreedyDecoder:
             blank = torch.full((1,), config.blank, dtype=torch.int32, device=device)
             predicted, memory = executor.predict(blank, memory)
             start = _State(memory, predicted, torch.zeros(1, dtype=torch.int64, device=device))
-            self._table = _State(*(tensor.repeat_interleave(FIRST_SLOT + slots, dim=0) for tensor in start))
+            self._table = _State(*(tensor.repeat_interleave(FIRST_SLOT + executor.slots, dim=0) for tensor in start))
             self._state = _State(*(tensor.repeat_interleave(MAX_SEQUENCES, dim=0) for tensor in start))
             self._end = torch.zeros_like(self._state.time)
             self._symbols = torch.zeros_like(self._state.time)  # tokens so far on the current frame

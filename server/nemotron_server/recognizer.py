@@ -38,11 +38,11 @@ def kept_frames(window: Window) -> range:
 
 
 class Recognizer:
-    def __init__(self, config: ModelConfig, executor: Executor, precision: Precision, slots: int = 0) -> None:
+    def __init__(self, config: ModelConfig, executor: Executor, precision: Precision) -> None:
         self.config, self.executor, self.precision = config, executor, precision
         # Decoding takes as many steps as its longest sequence needs, so it pays to decode several batches at once.
         self._wave_frames = 4 * frame_budget(executor.device)
-        self.decoder = GreedyDecoder(config, executor, slots, self._wave_frames, exact=precision == "fp32")
+        self.decoder = GreedyDecoder(config, executor, self._wave_frames, exact=precision == "fp32")
 
     def recognize(self, jobs: Sequence[Job]) -> list[Tokens]:
         results: list[Tokens] = []

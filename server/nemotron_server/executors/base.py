@@ -30,6 +30,7 @@ class Executor:
     predict: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # as network.transducer.Predictor
     join: Callable[[Tensor, Tensor], Tensor]  # as network.transducer.Joint
     capturable: bool  # whether predict and join can be recorded in a CUDA graph
+    slots: int  # the streams that it has room for
 
 
 def frame_budget(device: torch.device) -> int:

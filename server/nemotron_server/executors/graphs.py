@@ -28,7 +28,7 @@ def output_names(config: ModelConfig, graph: GraphName) -> list[str]:
 
 class Session(Protocol):
     def run(self, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:
-        """Fill `outputs`, in order with the work on the current stream. All tensors are contiguous."""
+        """Fill `outputs`, in order with the work on the current stream. All tensors are contiguous, and no views."""
 
 
 def graph_executor(
@@ -50,7 +50,7 @@ def graph_executor(
     def encode(rings: Sequence[Tensor] = (), **inputs: Tensor) -> Sequence[Tensor]:
         count, mel_frames, _ = inputs["features"].shape
         rows = (count, mel_frames // MELS_PER_FRAME - HISTORY_FRAMES * config.cache_aware)
-        new_rows = torch.empty((len(rings), *rows, 2 * config.width), dtype=dtype, device=device)
+        new_rows = [ring.new_empty(*rows, 2 * config.width) for ring in rings]
         frames = torch.empty((*rows, config.joint_width), device=device)
         return run("encoder", inputs | dict(zip(rings_in, rings, strict=True)), frames, *new_rows)
 
@@ -64,4 +64,6 @@ def graph_executor(
         return run("joint", {"frames": frames, "predicted": predicted}, logits)[0]
 
     encoder = PaddedEncoder(features, encode, Caches(config, slots, dtype, device))
-    return Executor(device, encoder, predict, join, capturable)
+    if device.type == "cuda":
+        encoder.warm_up()
+    return Executor(device, encoder, predict, join, capturable, slots)

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nemotron_server.batch import DISCARD, Layout, Window, pack
+from nemotron_server.batch import DISCARD, Layout, Window, pack, whole_window
 from nemotron_server.caches import Caches
 from nemotron_server.config import ModelConfig
 from nemotron_server.cuda import Lane
 from nemotron_server.executors.base import MAX_WINDOWS, frame_budget
 from nemotron_server.features import MelFeatures
-from nemotron_server.units import MAX_PASS_FRAMES
+from nemotron_server.units import FRAME_SAMPLES, MAX_PASS_FRAMES
 
 
 def batch_classes(config: ModelConfig, device: torch.device) -> dict[int, int]:
@@ -44,6 +45,14 @@ class PaddedEncoder:
         self.lane = Lane(features.device)
         self._config, self._device = features.config, features.device
         self._features, self._encoder, self._caches = features, encoder, caches
+
+    def warm_up(self) -> None:
+        """Run each class's largest batch, so that a lack of memory stops the load and not a request."""
+        for frames, count in batch_classes(self._config, self._device).items():
+            # A causal pass has one frame more.
+            silence = np.zeros((frames - self._config.cache_aware) * FRAME_SAMPLES, np.float32)
+            with self.lane.active():
+                self.encode([whole_window(self._config, silence)] * count)
 
     def plan(self, frames: Sequence[int]) -> list[list[int]]:
         # Starting another batch costs about this many frames' work.

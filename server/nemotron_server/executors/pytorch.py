@@ -12,7 +12,11 @@ def torch_executor(features: MelFeatures, network: Network, slots: int = 0, fuse
     device = features.device
     caches = Caches(features.config, slots, network.encoder.subsampler.out.weight.dtype, device)
     if not (device.type == "cuda" if fused is None else fused):
-        return Executor(device, PaddedEncoder(features, network.encoder, caches), network.decoder, network.joint, False)
+        return Executor(
+            device, PaddedEncoder(features, network.encoder, caches), network.decoder, network.joint, False, slots
+        )
     from nemotron_server.executors.packed import PackedEncoder  # the kernel language comes only with CUDA builds
 
-    return Executor(device, PackedEncoder(features, network.encoder, caches), network.decoder, network.joint, True)
+    return Executor(
+        device, PackedEncoder(features, network.encoder, caches), network.decoder, network.joint, True, slots
+    )

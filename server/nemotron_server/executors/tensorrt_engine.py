@@ -12,6 +12,9 @@ from torch import Tensor
 
 from nemotron_client.errors import AsrError
 
+# TensorRT for RTX swaps in better kernels as it runs, which a CUDA graph would not see.
+CAPTURABLE = not polygraphy_config.USE_TENSORRT_RTX
+
 
 def import_tensorrt() -> Any:
     """TensorRT, or TensorRT for RTX under POLYGRAPHY_USE_TENSORRT_RTX=1."""
