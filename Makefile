@@ -1,14 +1,14 @@
 # Makes the environments; Python 3.11 or 3.12.
 HOST_PYTHON ?= python3
 PYTHON ?= $(firstword $(wildcard .venv/bin/python) python3)
-# On a GPU machine: make setup EXTRAS=gpu,export,dev
-DEFAULT_EXTRAS := cpu,export,dev
+# On a GPU machine: make setup EXTRAS=gpu,export,perf,dev
+DEFAULT_EXTRAS := cpu,export,perf,dev
 EXTRAS ?= $(or $(file < .venv/extras),$(DEFAULT_EXTRAS))
 
 BIN := .venv/bin
 ANALYZER := .venv/perf_analyzer
 
-.PHONY: setup test test-real soak lint demo gpu-check fixtures FORCE
+.PHONY: setup test test-real soak lint demo perf gpu-check fixtures FORCE
 .DELETE_ON_ERROR:
 
 setup: .venv/installed $(BIN)/perf_analyzer
@@ -32,6 +32,10 @@ lint: setup
 
 demo: setup
 	@$(BIN)/python -m nemotron_perf.demo build/demo
+
+REPO ?= build/demo
+perf: setup
+	$(BIN)/python -m nemotron_perf.bench.suite "$(REPO)" $(if $(MANIFEST),"$(MANIFEST)") -o build/perf $(ARGS)
 
 # Needs only torch, numpy and onnx, and no network.
 gpu-check:
