@@ -23,7 +23,7 @@ from stock_client import StockClient, edit_config, new_id, text
 
 STREAMS, SECONDS = int(os.environ.get("SOAK_STREAMS", "60")), int(os.environ.get("SOAK_SECONDS", "10"))
 IDLE_SECONDS = 5 + STREAMS // 25  # above the time that a chunk waits behind all the others
-MAX_STREAMS = STREAMS + 40  # for each model, which gets about half the calls and keeps abandoned ones for a while
+MAX_STREAMS = 3 * STREAMS  # callers gather on the slower model, which also keeps abandoned streams for a while
 MODELS = {"": "unified", "hr_": "cached-prompt"}
 
 
