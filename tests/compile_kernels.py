@@ -15,9 +15,11 @@ from triton.backends.compiler import GPUTarget
 from nemo_cases import source
 from nemotron_server.batch import Layout, pack, whole_window
 from nemotron_server.caches import Caches
+from nemotron_server.kernels import fp8
 from nemotron_server.kernels.ops import PackedOps
 from nemotron_server.network import DTYPES
 from nemotron_server.network.encoder import Encoder
+from nemotron_server.network.quantized import Fp8Linear
 
 SMALLEST_SHARED_MEMORY = 99 * 1024  # bytes for one block, on the consumer and inference cards from Ampere on
 
@@ -42,6 +44,14 @@ for name in ("unified-en", "cached"):
     config = replace(source(name).config, width=1024, heads=8, subsampler_channels=256)
     encoder = Encoder(config).requires_grad_(False)
     encoder.narrow_to(DTYPES[precision])
+    if precision == "fp8":
+        for block, silu in (
+            (encoder.layers[0].feed_forward1.expand, False),
+            (encoder.layers[0].feed_forward1.out, True),
+        ):
+            linear = Fp8Linear(block.weight.float(), block.bias, torch.tensor(1.0))
+            fp8.project(torch.zeros(3, block.in_features).half(), linear, silu)
+        break
     window = whole_window(config, np.zeros(4000, np.float32))
     layout = Layout(pack([window], [0, window.frames], 1, pinned=False)[1], window.frames, config.cache_aware)
     ops = PackedOps(layout, Caches(config, 1, DTYPES[precision], torch.device("cpu")))

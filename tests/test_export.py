@@ -135,7 +135,8 @@ def test_someone_elses_model_is_not_overwritten(tmp_path):
     [
         (["--backend", "tensorrt"], "TensorRT needs a GPU"),
         (["--backend", "onnx", "--precision", "fp16"], "cannot run this model in fp16"),
-        (["--precision", "fp8"], "fp8 is not implemented"),
+        (["--precision", "fp8"], "cannot run this model in fp8"),
+        (["--backend", "torch", "--precision", "int8"], "int8 is for ONNX Runtime"),
     ],
 )
 def test_what_is_asked_for_by_name_is_never_replaced(tmp_path, options, cause):

@@ -13,7 +13,9 @@ from nemotron_client.options import Context
 from nemotron_export.speech import all_speech
 from nemotron_server.batch import FIRST_SLOT, Window, whole_window
 from nemotron_server.executors.pytorch import torch_executor
+from nemotron_server.kernels import fp8
 from nemotron_server.network import Network
+from nemotron_server.network.quantized import FP8, Fp8Linear
 from nemotron_server.recognizer import Recognizer
 from nemotron_server.windows import CachedWindows
 
@@ -26,7 +28,7 @@ SPEECH = all_speech()
 
 def assert_fused_equals_plain(name, precision, limit, batches):
     model = source(name)
-    network = Network.load(model.config, model.weights, precision, DEVICE)
+    network = Network.load(model.config, model.weights_for(precision), precision, DEVICE)
     fused = Recognizer(model.config, torch_executor(model.features(DEVICE), network, 2, fused=True), precision)
     plain = model.plain_recognizer(slots=2)
     for windows in batches:
@@ -60,17 +62,22 @@ def test_streams_of_different_ages_equal_the_plain_network():
     assert_fused_equals_plain("cached-prompt", "fp32", 1e-4, batches)
 
 
-@pytest.mark.parametrize(("capability", "precision"), [(80, "bf16"), (90, "fp16"), (120, "fp32")])
+@pytest.mark.parametrize(("capability", "precision"), [(80, "bf16"), (90, "fp16"), (120, "fp32"), (90, "fp8")])
 def test_the_kernels_compile_for_ampere_hopper_and_blackwell(capability, precision):
     command = [sys.executable, Path(__file__).with_name("compile_kernels.py"), str(capability), precision]
     done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "0"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert set(done.stdout.split()) == {
-        "_first_two",
-        "_third",
-        "_add_norm",
-        "_attend",
-        "_centred",
-        "_causal",
-        "_remember",
-    }
+    kernels = {"_first_two", "_third", "_add_norm", "_attend", "_centred", "_causal", "_remember"}
+    assert set(done.stdout.split()) == ({"_to_fp8"} if precision == "fp8" else kernels)
+
+
+@pytest.mark.parametrize("silu", [False, True])
+def test_the_fp8_product_equals_its_simulation_and_saturates(silu):
+    generator = torch.Generator().manual_seed(0)
+    weight, bias, rows = (torch.randn(shape, generator=generator).to(DEVICE) for shape in ((48, 64), (48,), (37, 64)))
+    # The interpreter loses the carry when it rounds up to a power of two, so these need no rounding, SiLU or not.
+    rows = (rows.sign() * (24 + 8 * rows.abs())).to(FP8).half()
+    rows[0, 0] = 1000  # far past the calibrated peak
+    linear = Fp8Linear(weight, bias.half(), torch.tensor(50.0, device=DEVICE))
+    expected = linear(torch.nn.functional.silu(rows) if silu else rows)
+    assert relative_error(fp8.project(rows, linear, silu).cpu(), expected.cpu()) < 2e-3

@@ -3,6 +3,7 @@
 import json
 import os
 import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jiwer
@@ -10,6 +11,7 @@ import pytest
 
 from nemo_cases import FIXTURES, audio, cases, pcm, spaced
 from nemotron_export.export import export
+from nemotron_export.repository import Plan
 from nemotron_server.launcher import Server
 from stock_client import StockClient, text
 
@@ -29,22 +31,40 @@ def folded(sentence):
     return spaced("".join(kept))
 
 
-@pytest.mark.skipif(not MANIFEST.exists(), reason="set SPEECH_MANIFEST to the 25-language speech set")
-def test_v3_is_as_accurate_as_nemo_in_25_languages(tmp_path):
-    export("nvidia/parakeet-tdt-0.6b-v3", tmp_path / "v3")
+def v3_transcripts(folder, backend, precision):
+    """Returns the clips, our text for each through the server, and NeMo's in fp32."""
+    if not MANIFEST.exists():
+        pytest.skip("set SPEECH_MANIFEST to the 25-language speech set")
+    export("nvidia/parakeet-tdt-0.6b-v3", folder / "v3", backend, precision, Plan(["offline"]))
     clips = rows(MANIFEST)
-    with Server.on_free_ports(tmp_path / "v3") as server:
-        client = StockClient(server)
-        ours = [client.transcribe((MANIFEST.parent / clip["audio_filepath"]).read_bytes())["text"] for clip in clips]
-    (tmp_path / "transcripts.json").write_text(json.dumps(ours))
-
-    english = [index for index, clip in enumerate(clips) if clip["lang"] == "en"]
-    wer = jiwer.wer([folded(clips[index]["text"]) for index in english], [folded(ours[index]) for index in english])
+    with Server.on_free_ports(folder / "v3") as server, ThreadPoolExecutor(16) as pool:
+        client, files = StockClient(server), [MANIFEST.parent / clip["audio_filepath"] for clip in clips]
+        ours = list(pool.map(lambda file: client.transcribe(file.read_bytes())["text"], files))
     nemo = {row["audio_filepath"]: row["text"] for row in rows(FIXTURES / "v3-nemo-transcripts.jsonl")}
-    differing = jiwer.wer([spaced(nemo[clip["audio_filepath"]]) for clip in clips], ours)
-    print(f"English WER {wer:.2%}; words unlike NeMo's, case and punctuation included: {differing:.2%}")
-    assert wer <= 0.037
+    return clips, ours, [spaced(nemo[clip["audio_filepath"]]) for clip in clips]
+
+
+def wer(clips, texts, language=None):
+    pairs = [(clip["text"], text) for clip, text in zip(clips, texts, strict=True) if language in (None, clip["lang"])]
+    return jiwer.wer(*([folded(text) for text in side] for side in zip(*pairs, strict=True)))
+
+
+def test_v3_is_as_accurate_as_nemo_in_25_languages(tmp_path):
+    clips, ours, nemo = v3_transcripts(tmp_path, "auto", "auto")
+    english, differing = wer(clips, ours, "en"), jiwer.wer(nemo, ours)
+    print(f"English WER {english:.2%}; words unlike NeMo's, case and punctuation included: {differing:.2%}")
+    assert english <= 0.037
     assert differing < 0.005
+
+
+@pytest.mark.parametrize(("backend", "precision"), [("onnx", "int8"), ("torch", "fp8")])
+def test_eight_bits_cost_under_two_percent_of_the_error_rate(tmp_path, backend, precision):
+    clips, ours, nemo = v3_transcripts(tmp_path, backend, precision)
+    print(
+        f"{precision}: WER {wer(clips, ours):.2%}, fp32 {wer(clips, nemo):.2%}; English {wer(clips, ours, 'en'):.2%}; "
+        f"words unlike fp32's {jiwer.wer(nemo, ours):.2%}"
+    )
+    assert wer(clips, ours) <= 1.02 * wer(clips, nemo)
 
 
 def test_the_full_size_stand_in_exports_serves_and_streams(tmp_path):

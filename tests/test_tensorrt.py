@@ -22,6 +22,7 @@ AMPERE, BLACKWELL = (8, 0), (12, 0)
     [
         ("unified", "fp16", AMPERE),
         ("unified-en", "bf16", BLACKWELL),
+        ("unified-plain", "fp8", BLACKWELL),
         ("tdt", "fp32", BLACKWELL),
         ("cached-prompt", "fp16", AMPERE),
     ],
@@ -30,7 +31,7 @@ def test_engines_build(repository, tmp_path, name, precision, target):
     bundle = find_bundles(repository(name))[0]
     if precision != bundle.precision:
         bundle = replace(bundle, path=tmp_path, precision=precision)
-        write_graphs(bundle, source(name).weights)
+        write_graphs(bundle, source(name).weights_for(precision))
     build_engines(bundle, tmp_path, [target])
     for graph in ("encoder", "decoder", "joint"):
         weights = bundle.graph_path(graph).with_suffix(".onnx.data")

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from nemotron_export.calibration import input_peaks
 from nemotron_export.checkpoints.checkpoint import FILTERS, WINDOW, Checkpoint
 from nemotron_export.errors import ExportError
 from nemotron_export.folding import fold
@@ -36,8 +37,16 @@ class Source:
         return MelFeatures(self.config, self.window.to(device), self.filters.to(device))
 
     def plain_recognizer(self, device: torch.device = CPU, precision: Precision = "fp32", slots: int = 0) -> Recognizer:
-        network = Network.load(self.config, self.weights, precision, device)
+        network = Network.load(self.config, self.weights_for(precision), precision, device)
         return Recognizer(self.config, torch_executor(self.features(device), network, slots, fused=False), precision)
+
+    def weights_for(self, precision: Precision) -> dict[str, Tensor]:
+        return self.weights | self._input_peaks if precision == "fp8" else self.weights
+
+    @cached_property
+    def _input_peaks(self) -> dict[str, Tensor]:
+        with step("Calibrating on real speech"):
+            return input_peaks(self.features(CPU), Network.load(self.config, self.weights))
 
     @cached_property
     def reference(self) -> Reference:
@@ -64,22 +73,34 @@ def device_for(backend: Backend) -> torch.device:
     return gpu or CPU
 
 
+def require_precision(backend: Backend, precision: Precision, device: torch.device) -> None:
+    """Raise unless `backend` can run in `precision` on `device`."""
+    gpu = device.type == "cuda"
+    if precision == "int8" and (backend != "onnx" or gpu):
+        raise ExportError("int8 is for ONNX Runtime on a CPU")
+    if backend == "onnx" and precision not in (("fp32", "fp16") if gpu else ("fp32", "int8")):
+        raise ExportError(f"ONNX Runtime cannot run this model in {precision} on {device.type}; use fp32")
+    if precision == "fp8" and gpu and torch.cuda.get_device_capability(device) < (8, 9):
+        raise ExportError("fp8 needs an Ada, Hopper or Blackwell GPU")
+
+
 def write_bundle(source: Source, path: Path, backend: Backend, precision: Precision, device: torch.device) -> Bundle:
     """Write the bundle and verify it on `device`. If that fails, nothing is left at `path`."""
     bundle = Bundle(path, source.name, backend, precision, source.config)
+    weights = source.weights_for(precision)
     try:
         bundle.save(source.window, source.filters, source.reference)
         if backend == "torch":
             from safetensors.torch import save_file
 
             with step("Writing the weights"):
-                save_file(source.weights, bundle.weights_path)
+                save_file(weights, bundle.weights_path)
                 shutil.copymode(bundle.path / "features.npz", bundle.weights_path)  # it ignores the umask
         else:
             from nemotron_export.onnx_graphs import write_graphs
 
             with step(f"Writing the {precision} ONNX graphs"):
-                write_graphs(bundle, source.weights)
+                write_graphs(bundle, weights)
         if backend == "tensorrt":
             refill_engines(bundle, device)
         else:

@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import get_args
 
 from nemotron_client.cli import Subparsers
-from nemotron_export.errors import ExportError
 from nemotron_server.config import Backend, Precision
 
 DEFAULT_MODEL = "nvidia/nemotron-labs-unified-asr-0.6b"
-_PLANNED_PRECISIONS = ("fp8", "int8")
 
 
 def register(subparsers: Subparsers) -> None:
@@ -32,9 +30,9 @@ def register(subparsers: Subparsers) -> None:
     )
     parser.add_argument(
         "--precision",
-        choices=["auto", *get_args(Precision), *_PLANNED_PRECISIONS],
+        choices=["auto", *get_args(Precision)],
         default="auto",
-        help="auto is fp16 on a GPU where that passes verification, else fp32; fp8 and int8 are not implemented",
+        help="auto is fp16 on a GPU where that passes verification, else fp32",
     )
     parser.add_argument(
         "--modes",
@@ -78,8 +76,6 @@ def _count(text: str) -> int:
 
 
 def _export(args: Namespace) -> None:
-    if args.precision in _PLANNED_PRECISIONS:
-        raise ExportError(f"{args.precision} is not implemented; use one of {', '.join(get_args(Precision))}")
     from nemotron_export.export import export
     from nemotron_export.repository import Plan
 

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 import torch
 
-from nemotron_export.backends import Source, device_for, refill_engines, write_bundle
+from nemotron_export.backends import CPU, Source, device_for, refill_engines, require_precision, write_bundle
 from nemotron_export.checkpoints import read_checkpoint
 from nemotron_export.errors import ExportError
 from nemotron_export.progress import say, step
@@ -65,20 +65,20 @@ def _candidates(
 ) -> Iterator[tuple[Backend, torch.device, list[Precision]]]:
     """Yield the backends to try, best first, each with its device and its precisions."""
     names: Sequence[Backend] = get_args(Backend) if backend == "auto" else [backend]
+    usable = False
     for name in names:
         try:
-            device = device_for(name)
+            device = CPU if (name, precision) == ("onnx", "int8") else device_for(name)
             if backend == "auto" and name == "torch" and device.type != "cuda":
                 raise ExportError("there is no GPU, and ONNX Runtime is faster on a CPU")
-            if name == "onnx" and (precision == "bf16" or (precision == "fp16" and device.type != "cuda")):
-                raise ExportError(f"ONNX Runtime cannot run this model in {precision} on {device.type}; use fp32")
+            if precision != "auto":
+                require_precision(name, precision, device)
         except ExportError as error:
-            if name == names[-1]:
-                if backend == "auto" and torch.cuda.is_available():
-                    return  # PyTorch is still there to try
+            if name == names[-1] and not usable:
                 raise
             say(f"Passing over {name}: {error}")
             continue
+        usable = True
         automatic: list[Precision] = ["fp16", "fp32"] if device.type == "cuda" else ["fp32"]
         yield name, device, automatic if precision == "auto" else [precision]
 

@@ -6,7 +6,7 @@ from typing import Literal
 from nemotron_client.options import Context
 
 Backend = Literal["tensorrt", "torch", "onnx"]
-Precision = Literal["fp32", "fp16", "bf16"]
+Precision = Literal["fp32", "fp16", "bf16", "fp8", "int8"]
 
 
 @dataclass(frozen=True)

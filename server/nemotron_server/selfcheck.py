@@ -18,9 +18,10 @@ from nemotron_server.decoding import Span
 from nemotron_server.recognizer import Recognizer
 
 # Limits on |output - reference| / |reference|. A wrong mask or a miscompiled engine is far past them.
-_ENCODER_LIMITS: dict[Precision, float] = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 1e-1}
+_ENCODER_LIMITS: dict[Precision, float] = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 1e-1, "fp8": 0.25, "int8": 0.25}
 _TRANSDUCER_LIMIT = 1e-2  # TF32 gives about 1e-3
-_PROMPT_LIMIT = 0.25
+# A lost prompt gives 1. Coarse rounding moves the head's ReLUs, and with them the prompt's effect.
+_PROMPT_LIMITS: dict[Precision, float] = {"fp32": 0.25, "fp16": 0.25, "bf16": 0.25, "fp8": 0.6, "int8": 0.6}
 _TOKEN_LIMIT = 0.1  # rounding may flip a near tie
 
 
@@ -72,7 +73,9 @@ def verify(recognizer: Recognizer, reference: Reference) -> dict[str, float]:
     first, second = "encoder on window 0", "encoder on window 1"
     effect, expected_effect = encoded[first] - encoded[second], expected[first] - expected[second]
     floor = 1e-4 * float(np.linalg.norm(expected[first]))
-    checks.append(("language prompt", _relative_error(effect, expected_effect, floor), _PROMPT_LIMIT))
+    checks.append(
+        ("language prompt", _relative_error(effect, expected_effect, floor), _PROMPT_LIMITS[recognizer.precision])
+    )
 
     checks += [
         (name, _relative_error(decoded[name], expected[name]), _TRANSDUCER_LIMIT) for name in ("decoder", "joint")

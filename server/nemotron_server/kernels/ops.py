@@ -6,8 +6,9 @@ from torch import Tensor, nn
 
 from nemotron_server.batch import SPARE_FRAMES, Layout, locate
 from nemotron_server.caches import Caches
-from nemotron_server.kernels import attention, convolution, norm, ring, subsampler
+from nemotron_server.kernels import attention, convolution, fp8, norm, ring, subsampler
 from nemotron_server.network.layers import Attention, Convolution, Subsampler
+from nemotron_server.network.quantized import Fp8Linear
 from nemotron_server.units import HISTORY_FRAMES, MELS_PER_FRAME
 
 
@@ -36,8 +37,10 @@ class PackedOps:
 
     add_norm = staticmethod(norm.add_norm)
 
-    def expand(self, rows: Tensor, linear: nn.Linear) -> Tensor:
-        return F.silu(linear(rows), inplace=True)
+    def project(self, rows: Tensor, linear: nn.Module, silu: bool = False) -> Tensor:
+        if isinstance(linear, Fp8Linear):
+            return fp8.project(rows, linear, silu)
+        return linear(F.silu(rows, inplace=True) if silu else rows)
 
     def attend(self, qkv: Tensor, weights: Attention, /) -> Tensor:
         if not self._layout.causal:

@@ -70,8 +70,8 @@ class RowOps(Protocol):
     ) -> tuple[Tensor, Tensor]:
         """Return the fp32 sum (after `residual_norm`, if any), and `norm` of that in the branch's type."""
 
-    def expand(self, rows: Tensor, linear: nn.Linear) -> Tensor:
-        """Return SiLU of the linear map."""
+    def project(self, rows: Tensor, linear: nn.Module, silu: bool = False) -> Tensor:
+        """Apply a linear map, which may be a quantized one, to the rows or to their SiLU."""
 
     def attend(self, qkv: Tensor, attention: Attention) -> Tensor:
         """Return the attended values, before the output projection."""
@@ -98,10 +98,11 @@ class ConformerLayer(nn.Module):
 
         The norms at both ends are the caller's, so that one kernel can close a layer and open the next.
         """
-        branch = self.feed_forward1.out(ops.expand(rows, self.feed_forward1.expand))
+        first, attention, convolution, second = self.feed_forward1, self.attention, self.convolution, self.feed_forward2
+        branch = ops.project(ops.project(rows, first.expand), first.out, silu=True)
         residual, rows = ops.add_norm(residual, branch, self.norm_attention)
-        branch = self.attention.out(ops.attend(self.attention.qkv(rows), self.attention))
+        branch = ops.project(ops.attend(ops.project(rows, attention.qkv), attention), attention.out)
         residual, rows = ops.add_norm(residual, branch, self.norm_convolution)
-        branch = self.convolution.out(ops.convolve(self.convolution.expand(rows), self.convolution))
+        branch = ops.project(ops.convolve(ops.project(rows, convolution.expand), convolution), convolution.out)
         residual, rows = ops.add_norm(residual, branch, self.norm_feed_forward2)
-        return residual, self.feed_forward2.out(ops.expand(rows, self.feed_forward2.expand))
+        return residual, ops.project(ops.project(rows, second.expand), second.out, silu=True)

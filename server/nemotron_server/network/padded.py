@@ -48,8 +48,8 @@ class PaddedOps:
             residual = residual_norm(residual)
         return residual, norm(residual).to(branch.dtype)
 
-    def expand(self, rows: Tensor, linear: nn.Linear) -> Tensor:
-        return F.silu(linear(rows))
+    def project(self, rows: Tensor, linear: nn.Module, silu: bool = False) -> Tensor:
+        return linear(F.silu(rows) if silu else rows)
 
     def attend(self, qkv: Tensor, attention: Attention) -> Tensor:
         heads, width = attention.content_bias.shape, attention.content_bias.numel()
