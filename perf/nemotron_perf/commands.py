@@ -19,6 +19,7 @@ def register(subparsers: Subparsers) -> None:
         parser.add_argument("--clips", type=_count, default=256, metavar="N", help="rows to use (default: %(default)s)")
         parser.add_argument("--url", default="localhost:8001", help="the server's gRPC address (default: %(default)s)")
         parser.add_argument("--prefix", default="", help="put before the ensembles' names")
+        parser.add_argument("--label", default="", help="kept with the result, such as the model and its precision")
         parser.add_argument(
             "-o", "--output", type=Path, default=Path(f"bench-{name}.json"), help="the result (default: %(default)s)"
         )

@@ -1,0 +1,87 @@
+"""One self-contained HTML page of results, with a throughput-latency plot for each sweep."""
+
+import base64
+import io
+import json
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from matplotlib.figure import Figure
+
+from nemotron_client.errors import InvalidArgumentError
+from nemotron_perf.bench.results import Row, cells, flatten
+
+
+class Plot(NamedTuple):
+    series: str  # the column that tells lines apart
+    throughput: str
+    latency: str  # the column, with a place for the percentile
+    x_label: str
+    y_label: str
+
+
+_PLOTS = {
+    "offline": Plot("protocol", "rtfx", "p{}_ms", "RTFx", "Request latency (ms)"),
+    "streaming": Plot("latency_ms", "streams", "p{}_ms", "Streams", "Chunk latency (ms)"),
+    "trials": Plot("latency_ms", "streams", "chunk_ms.p{}", "Streams", "Chunk latency (ms)"),
+}
+_DESCRIPTIONS = ("hardware", "versions", "server", "audio", "settings")
+_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>nemotron-asr benchmarks</title>
+<style>body{font:15px system-ui;max-width:70em;margin:2em auto;padding:0 1em}div{overflow-x:auto}img{max-width:100%}
+table{border-collapse:collapse;margin:1em 0}td,th{padding:.2em .7em;border-bottom:1px solid #ddd;text-align:left}
+</style><h1>nemotron-asr benchmarks</h1>"""
+
+
+def write_report(results: Sequence[Path], output: Path) -> None:
+    sections = []
+    for path in results:
+        try:
+            sections.append(_section(json.loads(path.read_bytes())))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InvalidArgumentError(f"{path} is not a result of nemotron-asr bench ({error!r:.80})") from None
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_text("\n".join([_HEAD, *sections]), "utf-8")
+    print(output)
+
+
+def _section(result: dict[str, Any]) -> str:
+    hardware = result["hardware"]
+    machine = ", ".join([*(gpu["name"] for gpu in hardware["gpus"]), f"{hardware['cores']} cores of {hardware['cpu']}"])
+    summary = "; ".join(filter(None, [result["label"], machine, result["time"]]))
+    parts = [f"<h2>{escape(result['measurement'].capitalize())}</h2><p>{escape(summary)}</p>"]
+    for name, rows in result["tables"].items():
+        parts += [f"<h3>{escape(name.capitalize())}</h3>"] * (len(result["tables"]) > 1)
+        parts += [_image(_PLOTS[name], rows) if name in _PLOTS else "", _table(cells(rows))]
+    facts = [[name, str(value)] for name, value in flatten({key: result[key] for key in _DESCRIPTIONS}).items()]
+    parts.append(f"<details><summary>Measured on</summary>{_table([['name', 'value'], *facts])}</details>")
+    return "\n".join(parts)
+
+
+def _table(lines: Sequence[Sequence[str]]) -> str:
+    header = "".join(f"<th>{escape(cell)}" for cell in lines[0])
+    body = "".join("<tr>" + "".join(f"<td>{escape(cell)}" for cell in line) for line in lines[1:])
+    return f"<div><table><tr>{header}{body}</table></div>"
+
+
+def _image(plot: Plot, rows: Sequence[Row]) -> str:
+    # A full server answers only some of the streams, so its latencies belong to no level.
+    rows = [row for row in rows if plot.latency.format(50) in row and row.get("verdict") != "server full"]
+    if not rows:
+        return ""
+    figure = Figure(figsize=(9, 4), layout="constrained")
+    axes = figure.subplots()
+    for index, series in enumerate(dict.fromkeys(row[plot.series] for row in rows)):
+        line = [row for row in rows if row[plot.series] == series]
+        for rank, style in ((50, "o-"), (99, "^--")):
+            points = [row[plot.throughput] for row in line], [row[plot.latency.format(rank)] for row in line]
+            axes.plot(*points, style, color=f"C{index}", label=f"{plot.series} {series}, p{rank}")
+    axes.set(xlabel=plot.x_label, ylabel=plot.y_label, yscale="log", xlim=(0, None))
+    axes.grid(which="both", alpha=0.3)
+    for text in figure.legend(loc="outside right upper").get_texts():
+        text.set_parse_math(False)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=110)
+    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return f'<img alt="{plot.y_label} against {plot.x_label}" src="{source}">'
