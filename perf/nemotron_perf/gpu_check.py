@@ -88,16 +88,10 @@ class Check:
         if not find_spec("nemo"):
             self.notes.append("SKIPPED the NeMo baseline: nemo_toolkit is not installed")
             return
-        config = checkpoint.config
-        if config.cache_aware:
-            self.notes.append("SKIPPED the NeMo baseline: it is set up for models that are not cache-aware")
-            return
-        weights = {k: v for k, v in checkpoint.tensors.items() if not k.startswith(("preprocessor.", "prompt_kernel."))}
-        shape = (config.blank, tuple(config.durations), config.attention_bias, config.scale_input)
         with self._reported("NeMo"):
             speeds = {}
             for sdpa in (False, True):
-                peer = NemoPeer(weights, *shape, config.layers, config.width, self._device, sdpa=sdpa)
+                peer = NemoPeer(checkpoint, self._device, sdpa=sdpa)
                 for size in (64, 128):
                     setting = f"batches of {size}, sdpa {sdpa}"
                     speeds[setting] = rtfx(self._clips, partial(peer.transcribe, self._clips, size))

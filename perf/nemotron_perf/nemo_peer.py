@@ -1,85 +1,57 @@
-"""NeMo's own modules around given weights, as a throughput baseline. NeMo is imported only on use."""
+"""NeMo at its fastest, offline and streaming, as a throughput baseline. NeMo is imported only on use."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
-MELS = 128
-MAX_SYMBOLS = 10
+from nemotron_client.options import Context, Options
+from nemotron_export.checkpoints.checkpoint import Checkpoint
+from nemotron_export.speech import all_speech
+from nemotron_perf import nemo_modules
+from nemotron_perf.timing import median_seconds
+from nemotron_server.units import FRAME_SAMPLES, Samples, ceil_div
+from nemotron_server.windows import choose_context
+
+_TIMED_STEPS = 5
 
 
 class NemoPeer:
-    """NeMo set up for speed: a bf16 network after fp32 features, batches sorted by length, a CUDA-graph decoder.
+    """fp32 features, then a network in `dtype` (bf16 on a GPU, else fp32), and on a GPU a CUDA-graph decoder.
 
-    `weights` has NeMo's tensor names, without the preprocessor's buffers or a prompt block. `vocabulary_size` leaves
-    out the blank. `durations` is empty for an RNNT. `sdpa` turns on NeMo's optional fused attention.
+    `sdpa` turns on NeMo's optional fused attention. A prompt block is left out, so such a model's tokens will differ.
     """
 
     def __init__(
         self,
-        weights: dict[str, torch.Tensor],
-        vocabulary_size: int,
-        durations: tuple[int, ...],
-        use_bias: bool,
-        xscaling: bool,
-        layers: int,
-        width: int,
+        checkpoint: Checkpoint,
         device: torch.device | str,
         *,
-        dtype: torch.dtype = torch.bfloat16,
+        dtype: torch.dtype | None = None,
         sdpa: bool = False,
     ) -> None:
-        from nemo.collections.asr import modules
-
-        joint_width, predictor_width = weights["joint.pred.weight"].shape
-        encoder = modules.ConformerEncoder(
-            feat_in=MELS,
-            n_layers=layers,
-            d_model=width,
-            n_heads=len(weights["encoder.layers.0.self_attn.pos_bias_u"]),
-            subsampling="dw_striding",
-            subsampling_factor=8,
-            subsampling_conv_channels=len(weights["encoder.pre_encode.conv.0.weight"]),
-            conv_kernel_size=weights["encoder.layers.0.conv.depthwise_conv.weight"].shape[-1],
-            use_bias=use_bias,
-            xscaling=xscaling,
-            use_pytorch_sdpa=sdpa,
-        )
-        predictor = modules.RNNTDecoder({"pred_hidden": predictor_width, "pred_rnn_layers": 2}, vocabulary_size)
-        joint = modules.RNNTJoint(
-            {
-                "encoder_hidden": width,
-                "pred_hidden": predictor_width,
-                "joint_hidden": joint_width,
-                "activation": "relu",
-                "dropout": 0.2,  # idle at inference, but it makes the output layer `joint_net.2`, as in the checkpoints
-            },
-            num_classes=vocabulary_size,
-            num_extra_outputs=len(durations),
-        )
-        network = torch.nn.ModuleDict({"encoder": encoder, "decoder": predictor, "joint": joint})
-        network.load_state_dict(weights)
-        network.requires_grad_(False).eval().to(device, dtype)
-
-        self._device, self._dtype = torch.device(device), dtype
-        self._features = modules.AudioToMelSpectrogramPreprocessor(
-            window_size=0.025, features=MELS, n_fft=512, dither=0.0, pad_to=0
-        )
-        self._features.eval().to(device)
-        self._encoder = encoder
-        self._decoder = _greedy_decoder(predictor, joint, vocabulary_size, durations)
+        self._config, self._device = checkpoint.config, torch.device(device)
+        self._dtype = dtype or (torch.bfloat16 if self._device.type == "cuda" else torch.float32)
+        self._front_end = nemo_modules.front_end(checkpoint).to(device)
+        self._network = nemo_modules.network(checkpoint, sdpa).to(device, self._dtype)
+        self._encoder = self._network.encoder
+        self._offline_mask = self._encoder.att_context_size
+        self._offline_decoder = self._last_decoder = nemo_modules.greedy_decoder(self._network, self._config)
 
     @property
     def cuda_graphs(self) -> str | None:
         """NeMo falls back from "full_graph" by itself, so a report should quote this after the run."""
-        mode = self._decoder.cuda_graphs_mode
+        mode = self._last_decoder.cuda_graphs_mode
         return mode.value if mode and self._device.type == "cuda" else None
 
     @torch.inference_mode()
-    def transcribe(self, clips: list[npt.NDArray[np.float32]], batch_size: int) -> list[list[int]]:
+    def transcribe(self, clips: Sequence[Samples], batch_size: int) -> list[list[int]]:
         """Token ids for each 16 kHz clip, in the order given. The first call captures the decoder's graph."""
+        self._encoder.set_default_att_context_size(self._offline_mask)
+        self._last_decoder = self._offline_decoder
         # Longest first, so that the graph is captured once, at its largest shape.
         order = sorted(range(len(clips)), key=lambda index: -len(clips[index]))
         tokens: dict[int, list[int]] = {}
@@ -88,24 +60,82 @@ class NemoPeer:
             tokens.update(zip(batch, self._transcribe_batch([clips[index] for index in batch]), strict=True))
         return [tokens[index] for index in range(len(clips))]
 
-    def _transcribe_batch(self, clips: list[npt.NDArray[np.float32]]) -> list[list[int]]:
-        from nemo.collections.asr.parts.utils.rnnt_utils import batched_hyps_to_hypotheses
+    @torch.inference_mode()
+    def stream(self, audio: Samples, context: Context) -> Iterator[list[list[int]]]:
+        """For `audio` [streams, samples], each step's new token ids by stream. A peer runs one such batch at a time."""
+        # A graph that was captured for a larger batch would go on doing that batch's work.
+        decoder = self._last_decoder = nemo_modules.greedy_decoder(self._network, self._config)
+        steps = self._cached_steps if self._config.cache_aware else self._buffered_steps
+        state = None
+        # As in NeMo's scripts, all the audio is on the device before the first step.
+        for frames, lengths in steps(torch.from_numpy(audio).to(self._device), context):
+            hypotheses, state = decoder(frames.transpose(1, 2), lengths, state)
+            yield _token_ids(hypotheses, len(audio))
 
+    def step_seconds(self, latency_ms: int, streams: int) -> float:
+        """Time one step of this many streams of real speech, each with its left context full."""
+        context, speech = choose_context(self._config, Options(latency_ms=latency_ms)), all_speech()
+        filling = ceil_div(context.left, context.chunk)
+        # Two steps more: the untimed first run, and the stream's last step, which has a shape of its own.
+        samples = ((filling + _TIMED_STEPS + 2) * context.chunk + context.right) * FRAME_SAMPLES
+        starts = np.random.default_rng(0).integers(len(speech) - samples, size=streams)
+        steps = self.stream(np.stack([speech[start : start + samples] for start in starts]), context)
+        for _ in range(filling):
+            next(steps)
+        return median_seconds(lambda: next(steps), _TIMED_STEPS)
+
+    def _transcribe_batch(self, clips: list[Samples]) -> list[list[int]]:
         lengths = torch.tensor([len(clip) for clip in clips])
         audio = torch.zeros(len(clips), int(lengths.max()), pin_memory=self._device.type == "cuda")
         for row, clip in zip(audio.numpy(), clips, strict=True):
             row[: len(clip)] = clip
         lengths = lengths.to(self._device)
-        features, lengths = self._features(input_signal=audio.to(self._device, non_blocking=True), length=lengths)
-        frames, lengths = self._encoder(audio_signal=features.to(self._dtype), length=lengths)
-        hypotheses, _ = self._decoder(frames.transpose(1, 2), lengths)
-        return [hypothesis.y_sequence.tolist() for hypothesis in batched_hyps_to_hypotheses(hypotheses, len(clips))]
+        frames, lengths = self._encode(audio.to(self._device, non_blocking=True), lengths)
+        hypotheses, _ = self._offline_decoder(frames.transpose(1, 2), lengths)
+        return _token_ids(hypotheses, len(clips))
+
+    def _encode(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        features, lengths = self._front_end(input_signal=audio, length=lengths)
+        return self._encoder(audio_signal=features.to(self._dtype), length=lengths)
+
+    def _buffered_steps(self, audio: Tensor, context: Context) -> Iterator[tuple[Tensor, Tensor]]:
+        """The loop of NeMo's buffered streaming script: every step encodes its whole window."""
+        if self._config.attention == "chunked":
+            self._encoder.set_default_att_context_size(list(context))
+        (streams, samples), (left, chunk, right) = audio.shape, (frames * FRAME_SAMPLES for frames in context)
+        for decoded in range(0, max(1, samples - right), chunk):
+            end = min(decoded + chunk + right, samples)
+            start = max(0, end - left - chunk - right)
+            frames, lengths = self._encode(audio[:, start:end], self._each(streams, end - start))
+            first = (decoded - start) // FRAME_SAMPLES
+            yield frames[:, :, first:], lengths - first if end == samples else self._each(streams, context.chunk)
+
+    def _cached_steps(self, audio: Tensor, context: Context) -> Iterator[tuple[Tensor, Tensor]]:
+        """The encoder's part of `conformer_stream_step`, for each whole chunk. NeMo makes the log-mel beforehand."""
+        encoder, (streams, samples) = self._encoder, audio.shape
+        encoder.set_default_att_context_size(self._config.look_aheads[self._config.cached_masks.index(context)])
+        settings = encoder.streaming_cfg
+        (first, later), (_, history) = settings.chunk_size, settings.pre_encode_cache_size  # mel frames
+        features, _ = self._front_end(input_signal=audio, length=self._each(streams, samples))
+        features = F.pad(features.to(self._dtype), (history, 0))
+        caches = encoder.get_initial_cache_state(streams, self._dtype, self._device)
+        for step, end in enumerate(range(history + first, features.shape[2], later)):
+            chunk = features[:, :, end - later - history if step else history : end]
+            frames, lengths, *caches = encoder.cache_aware_stream_step(
+                chunk,
+                self._each(streams, chunk.shape[2]),
+                *caches,
+                keep_all_outputs=False,
+                drop_extra_pre_encoded=settings.drop_extra_pre_encoded if step else 0,
+            )
+            yield frames, lengths
+
+    def _each(self, streams: int, value: int) -> Tensor:
+        return torch.full((streams,), value, device=self._device)
 
 
-def _greedy_decoder(predictor: Any, joint: Any, blank: int, durations: tuple[int, ...]) -> Any:
-    """The label-looping core of NeMo's `greedy_batch` strategy, with its default of CUDA graphs."""
-    from nemo.collections.asr.parts.submodules.rnnt_greedy_decoding import GreedyBatchedRNNTInfer, GreedyBatchedTDTInfer
-
-    if durations:
-        return GreedyBatchedTDTInfer(predictor, joint, blank, list(durations), MAX_SYMBOLS).decoding_computer
-    return GreedyBatchedRNNTInfer(predictor, joint, blank, MAX_SYMBOLS).decoding_computer
+def _token_ids(hypotheses: Any, rows: int) -> list[list[int]]:
+    """Two copies from the device, which spares NeMo the cost of making a Hypothesis for each row."""
+    counts = hypotheses.current_lengths[:rows].tolist()
+    tokens = hypotheses.transcript[:rows, : max(counts)].tolist()
+    return [row[:count] for row, count in zip(tokens, counts, strict=True)]

@@ -1,0 +1,182 @@
+"""Times CPU repositories against onnx-asr and NeMo, in turn, on the same clips and with the same number of threads.
+
+Offline, ours runs through gRPC and decodes each file; the peers are handed samples. For a cache-aware model, one
+stream's step is also timed: ours in process from PCM bytes to the result, NeMo's `conformer_stream_step` alone.
+"""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from nemotron_client import Client
+from nemotron_client.audio import decode_file
+from nemotron_client.errors import AsrError, InvalidArgumentError
+from nemotron_client.options import SAMPLE_RATE, Options
+from nemotron_export.repository import find_bundles
+from nemotron_export.speech import all_speech
+from nemotron_perf.baselines_command import add_arguments
+from nemotron_perf.nemo_process import NemoProcess, nemo_process
+from nemotron_perf.turns import take_turns
+from nemotron_server.bundle import Bundle
+from nemotron_server.launcher import Server
+from nemotron_server.stream_pool import Chunk, StreamPool
+from nemotron_server.units import FRAME_SAMPLES, Samples, ceil_div
+from nemotron_server.windows import choose_context
+
+_NEMO = "NeMo fp32"
+_STEP_LATENCIES_MS = (80, 1120)
+_TURNS, _STEPS_A_TURN = 3, 12
+
+
+class Clip(NamedTuple):
+    path: Path
+    samples: Samples
+
+
+def read_clips(manifest: Path, every: int) -> list[Clip]:
+    clips = []
+    for line in [line for line in manifest.read_bytes().splitlines() if line.strip()][::every]:
+        path = manifest.parent / json.loads(line)["audio_filepath"]
+        with path.open("rb") as file:
+            clips.append(Clip(path, np.concatenate(list(decode_file(file)))))
+    if not clips:
+        raise InvalidArgumentError(f"{manifest} lists no clips")
+    return clips
+
+
+def offline_rtfx(
+    repositories: Sequence[Path], clips: Sequence[Clip], onnx_asr_folder: Path | None, nemo: NemoProcess | None
+) -> dict[str, float]:
+    """Seconds of audio per second, one clip at a time, by repository and by peer."""
+    rivals: dict[str, Callable[[Clip], float]] = {}
+    with ExitStack() as running:
+        for repository in repositories:
+            client = running.enter_context(Client(running.enter_context(Server.on_free_ports(repository)).grpc_url))
+            rivals[str(repository)] = partial(_server_seconds, client)
+        if onnx_asr_folder:
+            rivals |= _onnx_asr_rivals(onnx_asr_folder)
+        if nemo:
+            rivals[_NEMO] = lambda clip: nemo.transcribe_seconds(clip.samples)
+        take_turns(rivals, clips[:1])  # to warm up
+        times = take_turns(rivals, clips)
+    audio_seconds = sum(len(clip.samples) for clip in clips) / SAMPLE_RATE
+    return {name: audio_seconds / sum(seconds) for name, seconds in times.items()}
+
+
+def step_seconds(repositories: Sequence[Path], nemo: NemoProcess, latency_ms: int) -> dict[str, float]:
+    """The median step of one cache-aware stream with its left context full, by repository and for NeMo."""
+    bundles = {str(repository): find_bundles(repository)[0] for repository in repositories}
+    config = next(iter(bundles.values())).config
+    context = choose_context(config, Options(latency_ms=latency_ms))
+    filling = ceil_div(context.left, context.chunk) + 1
+    steps = filling + _TURNS * _STEPS_A_TURN + 1  # the last, which has a shape of its own in NeMo, is not run
+    chunks = np.resize(all_speech(), (steps, context.chunk * FRAME_SAMPLES))
+
+    rivals: dict[str, Callable[[int], list[float]]] = {
+        name: partial(_take, _our_steps(bundle, chunks, latency_ms)) for name, bundle in bundles.items()
+    }
+    nemo.open_stream(chunks.ravel(), config.look_aheads[config.cached_masks.index(context)])
+    rivals[_NEMO] = nemo.step_seconds
+    take_turns(rivals, [filling])
+    return {name: median(chain(*turns)) for name, turns in take_turns(rivals, [_STEPS_A_TURN] * _TURNS).items()}
+
+
+def _server_seconds(client: Client, clip: Clip) -> float:
+    started = time.perf_counter()
+    client.transcribe(clip.path)
+    return time.perf_counter() - started
+
+
+def _onnx_asr_rivals(folder: Path) -> dict[str, Callable[[Clip], float]]:
+    import onnx_asr
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()  # its default counts the host's cores, not a container's
+    kind = json.loads((folder / "config.json").read_bytes())["model_type"]
+
+    def rival(quantization: str | None) -> Callable[[Clip], float]:
+        model = onnx_asr.load_model(
+            kind, folder, quantization=quantization, sess_options=options, providers=["CPUExecutionProvider"]
+        )
+
+        def seconds(clip: Clip) -> float:
+            started = time.perf_counter()
+            model.recognize(clip.samples)
+            return time.perf_counter() - started
+
+        return seconds
+
+    quantizations = [None, "int8"] if any(folder.glob("*int8.onnx")) else [None]
+    return {f"onnx-asr {quantization or 'fp32'}": rival(quantization) for quantization in quantizations}
+
+
+def _our_steps(bundle: Bundle, chunks: Samples, latency_ms: int) -> Iterator[float]:
+    threads, options = torch.get_num_threads(), json.dumps({"latency_ms": latency_ms})
+    pool = StreamPool(bundle.recognizer(torch.device("cpu"), threads, slots=1), Options(), 1, idle_seconds=3600)
+    for step, pcm in enumerate((chunks * 32768).astype("<i2")):
+        torch.set_num_threads(threads if bundle.backend == "torch" else 1)  # as the server does
+        started = time.perf_counter()
+        (result,) = pool.step([Chunk(1, pcm.tobytes(), options, start=step == 0)])
+        seconds = time.perf_counter() - started
+        torch.set_num_threads(threads)
+        if isinstance(result, AsrError):
+            raise result
+        yield seconds
+
+
+def _take(steps: Iterator[float], count: int) -> list[float]:
+    return list(islice(steps, count))
+
+
+def _print_speeds(speeds: Mapping[str, float], ours: Sequence[Path], figure: Callable[[float], str]) -> None:
+    peers = [name for name in speeds if Path(name) not in ours]
+    for name, speed in speeds.items():
+        ratios = [f"{speed / speeds[peer]:.2f}x {peer}" for peer in peers if name not in peers]
+        print(f"  {name:<{max(map(len, speeds))}}  {figure(speed):>8}  {', '.join(ratios)}".rstrip(), flush=True)
+
+
+def run(args: argparse.Namespace) -> None:
+    if bool(args.nemo_python) != bool(args.checkpoint):
+        raise InvalidArgumentError("--nemo-python and --checkpoint go together")
+    if args.every < 1:
+        raise InvalidArgumentError("--every must be at least 1")
+    cache_aware = {find_bundles(repository)[0].config.cache_aware for repository in args.repositories} == {True}
+    if not args.manifest and (args.onnx_asr or not (cache_aware and args.nemo_python)):
+        raise InvalidArgumentError("give --manifest; only a cache-aware model's step against NeMo is timed without one")
+    clips, threads = read_clips(args.manifest, args.every) if args.manifest else [], torch.get_num_threads()
+    with ExitStack() as running:
+        nemo = args.nemo_python and running.enter_context(nemo_process(args.nemo_python, args.checkpoint, threads))
+        if clips:
+            audio_seconds = sum(len(clip.samples) for clip in clips) / SAMPLE_RATE
+            print(f"Offline RTFx ({len(clips)} clips, {audio_seconds:.0f} s, threads: {threads})", flush=True)
+            speeds = offline_rtfx(args.repositories, clips, args.onnx_asr, nemo)
+            _print_speeds(speeds, args.repositories, "{:.2f}".format)
+        for latency_ms in _STEP_LATENCIES_MS if nemo and cache_aware else ():
+            print(f"One stream's step at {latency_ms} ms (threads: {threads})", flush=True)
+            speeds = {name: 1 / step for name, step in step_seconds(args.repositories, nemo, latency_ms).items()}
+            _print_speeds(speeds, args.repositories, lambda speed: f"{1000 / speed:.1f} ms")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_arguments(parser)
+    try:
+        run(parser.parse_args())
+    except (AsrError, OSError) as error:
+        sys.exit(f"baselines: {error}")
+
+
+if __name__ == "__main__":
+    main()
