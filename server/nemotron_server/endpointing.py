@@ -1,5 +1,7 @@
 """Decides, frame by frame and so alike at every latency and packet size, when a live speaker has stopped."""
 
+from collections.abc import Sequence
+
 from nemotron_client.options import SAMPLE_RATE
 from nemotron_server.units import FRAME_SAMPLES
 
@@ -18,8 +20,16 @@ class Endpointer:
         self._silence = silence  # samples, as are the other durations
         self._loudest, self._quiet = 0.0, 0
 
-    def is_endpoint(self, power: float, tokenless: int, sentence_ended: bool) -> bool:
-        """Take the next frame's power, and the time from the last token to that frame's end."""
-        self._loudest = max(power, self._loudest * _FORGETTING)
-        self._quiet = 0 if power > self._loudest * _QUIET else self._quiet + FRAME_SAMPLES
-        return tokenless >= self._silence + (0 if sentence_ended or self._quiet >= self._silence else _NOISY_WAIT)
+    def hears_endpoint(self, powers: Sequence[float], tokenless: int, sentence_ended: bool) -> bool:
+        """Take the powers of the frames up to the next token, and the time since the last token ended."""
+        silence, loudest, quiet, heard = self._silence, self._loudest, self._quiet, False
+        for power in powers:
+            loudest *= _FORGETTING
+            if power > loudest:
+                loudest = power
+            quiet = 0 if power > loudest * _QUIET else quiet + FRAME_SAMPLES
+            tokenless += FRAME_SAMPLES
+            if tokenless >= silence and (sentence_ended or quiet >= silence or tokenless >= silence + _NOISY_WAIT):
+                heard = True
+        self._loudest, self._quiet = loudest, quiet
+        return heard

@@ -58,12 +58,11 @@ class Stream:
         if last:
             samples = np.concatenate([samples, self._audio.flush()])
         first = self._origin + self._windows.decoded
-        windows, heard = self._windows.push(samples, last)
-        job, powers = None, []
+        windows, powers = self._windows.push(samples, last)
+        job = None
         if windows:
             peek = 0 if last else self._context.right
             job = Job(windows, self._resume, DISCARD if last else self.slot, peek)
-            powers = np.einsum("ij,ij->i", heard, heard).tolist()
             self._resume = self.slot
         step = Step(job, first, powers, self._origin + self._windows.received, last)
         if last:
@@ -73,11 +72,18 @@ class Stream:
     def result(self, step: Step, tokens: Tokens | None) -> Json:
         if tokens is not None:
             self._transcript.add(require_finite(tokens), step.first, step.powers)
-            self._tentative = self._transcript.preview(tokens.peeked)
+            self._tentative = self._transcript.preview(tokens.peeked) if tokens.peeked else ""
         if step.last:
             self._transcript.close_segment(step.received)
             self._tentative = ""
         delta, segments = self._transcript.take()
-        language = self._prompt.language or self._transcript.language
-        optional = {"delta": delta, "tentative": self._tentative, "language": language, "segments": segments}
-        return {"audio_end": step.received / SAMPLE_RATE} | {key: value for key, value in optional.items() if value}
+        result: Json = {"audio_end": step.received / SAMPLE_RATE}
+        if delta:
+            result["delta"] = delta
+        if self._tentative:
+            result["tentative"] = self._tentative
+        if language := self._prompt.language or self._transcript.language:
+            result["language"] = language
+        if segments:
+            result["segments"] = segments
+        return result

@@ -40,7 +40,7 @@ class Transcript:
         """Append tokens whose frame 0 begins at sample `origin`. With each frame's power, silence closes segments."""
         heard = 0
         for token, frame, duration, confidence in zip(*tokens[:4], strict=True):
-            if heard < len(powers):
+            if powers and heard < frame:
                 self._listen(powers[heard:frame], origin + heard * FRAME_SAMPLES)
                 heard = frame
             start = origin + frame * FRAME_SAMPLES
@@ -50,7 +50,8 @@ class Transcript:
                 self._space |= after_space
                 if text := self._utf8.decode(text) if isinstance(text, bytes) else text:
                     self._write(text, start, start + (duration or 1) * FRAME_SAMPLES, confidence, punctuation)
-        self._listen(powers[heard:], origin + heard * FRAME_SAMPLES)
+        if powers:
+            self._listen(powers[heard:], origin + heard * FRAME_SAMPLES)
 
     def preview(self, tokens: Sequence[int]) -> str:
         """Return the text that these tokens would add, with its own spaces, without adding it."""
@@ -89,10 +90,8 @@ class Transcript:
 
     def _listen(self, powers: Sequence[float], now: int) -> None:
         sentence_ended = self._has_word and self._words[-1][0].endswith(_SENTENCE_ENDS)
-        for power in powers:
-            now += FRAME_SAMPLES
-            if self._endpointer.is_endpoint(power, now - self._last_token_end, sentence_ended) and self._has_word:
-                self.close_segment()
+        if self._endpointer.hears_endpoint(powers, now - self._last_token_end, sentence_ended) and self._has_word:
+            self.close_segment()
 
     def _write(self, text: str, start: int, end: int, confidence: float, punctuation: bool) -> None:
         words = self._words

@@ -20,6 +20,7 @@ LATENCIES = {
     160: Context(70, 1, 1),
 }
 _BUFFERED_DEFAULT_MS, _CACHED_DEFAULT_MS = 1120, 560
+_ROOM_SAMPLES = 50 * FRAME_SAMPLES  # so that a window's audio is copied every 4 s, not at every step
 _MEL_REACH = 200  # samples that a mel frame reads past its centre, and so a causal frame past its start
 
 
@@ -43,28 +44,34 @@ class Windows(ABC):
         self._context, self._prompt = context, prompt
         self._left, self._chunk, self._right = (frames * FRAME_SAMPLES for frames in context)
         self.received = self.decoded = 0
-        self._kept_from, self._kept = -silence_before, [np.zeros(silence_before, np.float32)]
+        self._kept_from, self._kept = -silence_before, np.zeros(silence_before, np.float32)
 
-    def push(self, samples: Samples, last: bool) -> tuple[list[Window], Samples]:
-        """Return the windows that are now due, and an 80 ms row of audio for each frame that they add in full."""
-        if len(samples):
-            self._kept.append(samples)
-            self.received += len(samples)
-        if not (last or self._due() <= self.received) or self.received < FRAME_SAMPLES:
-            return [], samples[:0].reshape(0, FRAME_SAMPLES)
-        self._kept, first = [np.concatenate(self._kept)], self.decoded
+    def push(self, samples: Samples, last: bool) -> tuple[list[Window], list[float]]:
+        """Return the windows that are now due, and the power of each frame that they add in full."""
+        end = self.received + len(samples)
+        if end - self._kept_from > len(self._kept):
+            self._move(len(samples))
+        self._kept[self.received - self._kept_from : end - self._kept_from] = samples
+        self.received = end
+        if not (last or self._due() <= end) or end < FRAME_SAMPLES:
+            return [], []
+        first = self.decoded
         windows = self._cut(last)
-        heard = self._audio(first - self._lag, self.decoded - self._lag)
-        heard = heard[: len(heard) // FRAME_SAMPLES * FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
+        heard = self._audio(first - self._lag, self.decoded // FRAME_SAMPLES * FRAME_SAMPLES - self._lag)
+        powers = (heard.reshape(-1, 1, FRAME_SAMPLES) @ heard.reshape(-1, FRAME_SAMPLES, 1)).ravel().tolist()
+        if len(samples) > _ROOM_SAMPLES and not last:
+            self._move(0)  # or one long chunk would stay in memory
+        return windows, powers
 
+    def _move(self, incoming: int) -> None:
+        """Keep what is still needed in a new buffer with room to spare. Windows already cut still see the old one."""
         keep_from = max(self._kept_from, self.decoded - self._reach_back)
         rest = self._audio(keep_from, self.received)
-        # A view would keep the whole of a long chunk alive.
-        self._kept, self._kept_from = [rest.copy() if 2 * len(rest) < len(self._kept[0]) else rest], keep_from
-        return windows, heard
+        self._kept_from, self._kept = keep_from, np.empty(len(rest) + incoming + _ROOM_SAMPLES, np.float32)
+        self._kept[: len(rest)] = rest
 
     def _audio(self, start: int, end: int) -> Samples:
-        return self._kept[0][start - self._kept_from : end - self._kept_from]
+        return self._kept[start - self._kept_from : end - self._kept_from]
 
     _lag: int  # how far a frame's audio lies before the frame's own time
     _reach_back: int  # how far before `decoded` the next window can begin
