@@ -101,6 +101,7 @@ def test_callers_are_staggered_and_paced():
         (2, {}, "too slow"),
         (0, {"final": [1.0]}, "too slow"),
         (0, {"refused": 1}, "server full"),
+        (2, {"refused": 1}, "server full"),
         (0, {"errors": ["INTERNAL"]}, "errors"),
         (0, {"busy": 0.99}, "kept up"),
         (2, {"busy": 0.99}, "load generator"),

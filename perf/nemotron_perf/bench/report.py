@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_perf.bench.results import Row, cells, flatten
@@ -78,6 +79,8 @@ def _image(plot: Plot, rows: Sequence[Row]) -> str:
             points = [row[plot.throughput] for row in line], [row[plot.latency.format(rank)] for row in line]
             axes.plot(*points, style, color=f"C{index}", label=f"{plot.series} {series}, p{rank}")
     axes.set(xlabel=plot.x_label, ylabel=plot.y_label, yscale="log", xlim=(0, None))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
     axes.grid(which="both", alpha=0.3)
     for text in figure.legend(loc="outside right upper").get_texts():
         text.set_parse_math(False)

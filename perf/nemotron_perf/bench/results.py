@@ -30,7 +30,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Row:
 
 def cells(rows: Sequence[Row]) -> list[list[str]]:
     """The header, then each row as text."""
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = sorted(dict.fromkeys(column for row in rows for column in row), key=lambda column: "error" in column)
     return [columns, *([_text(column, row.get(column, "")) for column in columns] for row in rows)]
 
 

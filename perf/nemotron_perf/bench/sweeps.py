@@ -41,6 +41,7 @@ def streaming_sweep(
     seconds: float,
     scratch: Path,
 ) -> Iterator[Row]:
+    seconds = max(seconds, 4 * point.step_ms / 1000)  # each of its three windows must hold a lone stream's chunk
     utterances = [packets(pcm16(clip), point.step_ms) for clip in clips]
     analyzer = Analyzer(f"{prefix}asr_streaming", utterances, seconds, scratch)
     for streams in levels:

@@ -128,13 +128,12 @@ def paced_run(
 def judge(logs: Sequence[Log], step: float) -> Verdict:
     if any(log.errors for log in logs):
         return "errors"
+    if any(log.refused for log in logs):  # refusals take the server's time too, so lateness then says nothing
+        return "server full"
     final = percentiles([seconds for log in logs for seconds in log.final])
     late_share = _late_share([seconds for log in logs for seconds in log.chunk], step)
-    # Lateness comes before refusals, because a late END holds its slot while the caller's next stream asks for one.
     if late_share > MAX_LATE_SHARE or (final and final.p95 >= MAX_FINAL_P95_MS):
         return "load generator" if any(_struggled(log, step) for log in logs) else "too slow"
-    if any(log.refused for log in logs):
-        return "server full"
     return "too slow" if any(log.stopped_early for log in logs) else "kept up"
 
 
