@@ -24,7 +24,10 @@ def test_it_checks_what_it_can_and_names_what_it_skips():
     assert [line.split()[:3] for line in done.stdout.splitlines() if " torch  " in line] == [
         [model, "torch", "fp32"] for model in ("tdt-2", "cached-2", "unified-1", "cached-1")
     ]
-    assert all(f"SKIPPED {name}" in done.stdout for name in ("tensorrt", "onnx", "the NeMo baseline"))
+    assert all(
+        f"SKIPPED {name}" in done.stdout
+        for name in ("tensorrt", "onnx", "the NeMo baseline", "the figures through gRPC")
+    )
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="describes a machine without a GPU")

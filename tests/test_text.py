@@ -12,7 +12,7 @@ from nemotron_server.languages import Languages
 from nemotron_server.transcript import Transcript
 from nemotron_server.vocabulary import Vocabulary
 
-PIECES = ["▁Hel", "lo", "▁", ".", "▁world", "", "<0xC5>", "<0xBE>", "▁,", "<de-DE>"]
+PIECES = ["▁Hel", "lo", "▁", ".", "▁world", "", "<0xC5>", "<0xBE>", "▁,", "<de-DE>", "▁¿"]
 
 
 def transcript_of(timed_pieces, live, powers=(), **options):
@@ -42,21 +42,44 @@ def test_words_take_their_times_and_least_confidence_from_their_letters():
     ]
 
 
+def closing_frames(last, noise, level=1.0, pieces=PIECES):
+    """Returns the frames of silence after which the speaker is said to have stopped, and the segment is closed."""
+    transcript, found = Transcript(Vocabulary(pieces), Options(), live=True), {}
+    transcript.add(Tokens([0, PIECES.index(last)], [0, 1], [0, 0], [1, 1]), 0, [level] * 2)
+    for frames in range(1, 60):
+        transcript.add(Tokens([], [], [], []), (frames + 1) * 1280, [level * noise])
+        for name, value in {"stopped": transcript.take_endpoint(), "closed": transcript.take()[1]}.items():
+            if value:
+                assert found.setdefault(name, frames) == frames
+    return found["stopped"], found["closed"]
+
+
 @pytest.mark.parametrize("level", [1, 1e-5])
-@pytest.mark.parametrize(("last", "noise", "frames"), [(".", 1, 10), ("lo", 0.001, 10), ("lo", 0, 10), ("lo", 0.5, 35)])
-def test_a_gap_closes_on_time_after_a_sentence_or_in_quiet_and_later_in_noise(last, noise, frames, level):
-    powers = [level] * 2 + [level * noise] * (frames - 1)
-    transcript = transcript_of([("▁Hel", 0, 1), (last, 1, 1)], live=True, powers=powers)
-    assert transcript.take() == ("Hel" + last, [])
-    transcript.add(Tokens([], [], [], []), len(powers) * 1280, [level * noise])
-    assert [segment["text"] for segment in transcript.take()[1]] == ["Hel" + last]
+@pytest.mark.parametrize(
+    ("last", "noise", "frames"),
+    [(".", 1, (10, 10)), ("lo", 0.001, (10, 35)), ("lo", 0, (10, 35)), ("lo", 0.5, (35, 35))],
+)
+def test_an_endpoint_is_told_on_time_and_a_segment_waits_for_its_full_stop(last, noise, frames, level):
+    assert closing_frames(last, noise, level) == frames
 
 
-def test_a_full_stop_that_comes_after_its_segment_closed_is_kept_but_is_no_segment_by_itself():
-    transcript = transcript_of([("▁Hel", 0, 1), (".", 20, 1), ("▁world", 90, 1)], live=True, powers=[1] + [0] * 90)
+def test_a_model_that_cannot_punctuate_is_not_waited_for():
+    assert closing_frames("lo", 0, pieces=[piece.replace(".", "x") for piece in PIECES]) == (10, 10)
+
+
+@pytest.mark.parametrize(("frame", "expected"), [(34, ["Hel.", "world"]), (40, ["Hel", ". world"])])
+def test_a_late_full_stop_joins_its_sentence_or_failing_that_opens_the_next(frame, expected):
+    transcript = transcript_of([("▁Hel", 0, 1), (".", frame, 1), ("▁world", 90, 1)], live=True, powers=[1] + [0] * 90)
     transcript.close_segment()
     text, segments = transcript.take()
-    assert (text, [segment["text"] for segment in segments]) == ("Hel . world", ["Hel", ". world"])
+    assert (text, [segment["text"] for segment in segments]) == (" ".join(expected), expected)
+    assert segments[1]["start"] == 7.2
+
+
+def test_an_opening_mark_after_a_pause_stays_with_its_own_sentence():
+    transcript = transcript_of([("▁Hel", 0, 1), ("▁¿", 100, 1), ("lo", 101, 1)], live=False)
+    transcript.close_segment()
+    assert [(segment["text"], segment["start"]) for segment in transcript.take()[1]] == [("Hel", 0), ("¿lo", 8)]
 
 
 def test_a_language_tag_leaves_the_text_and_names_the_language():

@@ -1,6 +1,7 @@
 """The blocking client: the asyncio one, run on a background thread that also keeps paused streams alive."""
 
 import asyncio
+import os
 import sys
 import threading
 from collections.abc import Awaitable, Generator, Iterable, Iterator
@@ -8,6 +9,7 @@ from functools import cache
 from typing import Self, TypeVar, Unpack
 
 from nemotron_client.async_client import AsyncClient, OfflineOptions, Recording, StreamOptions
+from nemotron_client.errors import AsrError
 from nemotron_client.results import Transcript, Update
 from nemotron_client.stream import AsyncStream
 from nemotron_client.wire import Audio
@@ -50,8 +52,10 @@ class Client:
     """A connection to a server's gRPC port, which threads may share; see `AsyncClient`."""
 
     def __init__(self, url: str = "localhost:8001", *, prefix: str = "", timeout: float | None = None) -> None:
+        self._loop, owner = _background_loop()
+        if owner != os.getpid():
+            raise AsrError("gRPC cannot be used after a fork; start worker processes with the spawn method")
         self._client = AsyncClient(url, prefix=prefix, timeout=timeout)
-        self._loop = _background_loop()
 
     def __enter__(self) -> Self:
         return self
@@ -90,10 +94,10 @@ def _feed(stream: Stream, chunks: Iterable[Audio]) -> None:
 
 
 @cache
-def _background_loop() -> asyncio.AbstractEventLoop:
+def _background_loop() -> tuple[asyncio.AbstractEventLoop, int]:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="nemotron-client", daemon=True).start()
-    return loop
+    return loop, os.getpid()
 
 
 def _wait(work: Awaitable[T], loop: asyncio.AbstractEventLoop) -> T:

@@ -81,6 +81,13 @@ def parse_parameters(parameters: str) -> Options:
     return Options.from_parameters(json.loads(parameters))
 
 
+@lru_cache(maxsize=256)
+def asks_to_finalize(parameters: str) -> bool:
+    """Read a later chunk's parameters. Options repeated after START are ignored, but a mistyped name is not."""
+    rest = {name: value for name, value in json.loads(parameters).items() if name == "finalize" or name not in _PARSERS}
+    return bool(Options.from_parameters(rest).finalize)
+
+
 def _whole_number(value: object, low: int, high: int) -> int:
     try:
         number = float(str(value))

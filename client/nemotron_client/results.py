@@ -44,6 +44,7 @@ class Update:
     audio_end: float
     segments: tuple[Segment, ...]  # those closed by this update
     final: bool  # answers `finalize` or `end`: no word of the audio before it is still to come
+    endpoint: float | None = None  # the speaker has just been found to have stopped, at this time
 
     @classmethod
     def from_wire(cls, result: dict[str, Any], *, final: bool) -> Self:
@@ -54,6 +55,7 @@ class Update:
             audio_end=result.get("audio_end", 0.0),
             segments=_segments(result),
             final=final,
+            endpoint=result.get("endpoint"),
         )
 
 

@@ -41,7 +41,7 @@ class Source:
         return Recognizer(self.config, torch_executor(self.features(device), network, slots, fused=False), precision)
 
     def weights_for(self, precision: Precision) -> dict[str, Tensor]:
-        return self.weights | self._input_peaks if precision == "fp8" else self.weights
+        return self.weights | self._input_peaks if precision in ("fp8", "int8") else self.weights
 
     @cached_property
     def _input_peaks(self) -> dict[str, Tensor]:

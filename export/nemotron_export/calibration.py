@@ -1,4 +1,4 @@
-"""Finds the range of each matrix product's input, from which fp8 takes its scales."""
+"""Finds the range of each matrix product's input, channel by channel, from which fp8 and int8 take their scales."""
 
 from functools import partial
 
@@ -17,7 +17,7 @@ def input_peaks(features: MelFeatures, network: Network) -> dict[str, Tensor]:
     peaks: dict[str, Tensor] = {}
 
     def record(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
-        peaks[name] = torch.maximum(inputs[0].abs().max(), peaks.get(name, torch.zeros(())))
+        peaks[name] = torch.maximum(inputs[0].abs().amax(dim=(0, 1)), peaks.get(name, torch.zeros(())))
 
     for name, linear in network.quantizable().items():
         linear.register_forward_pre_hook(partial(record, f"{name}.input_peak"))

@@ -10,6 +10,7 @@ from typing import Literal
 import torch
 
 from nemotron_export.errors import ExportError
+from nemotron_export.progress import say
 from nemotron_export.publish import STAGING, swap_in, uninterrupted
 from nemotron_server.bundle import MANIFEST, Bundle
 
@@ -61,7 +62,7 @@ class Plan:
             "offline_batch": 256 if gpu else 8,
             "streaming_batch": 512 if gpu else 64,
             "max_streams": max_streams,
-            "candidates": max(16_384, 8 * max_streams),
+            "candidates": max(65_536, 8 * max_streams),
             "language": "auto" if not prompts or "auto" in prompts else next(iter(prompts)),
         }
         for model in self.models:
@@ -81,8 +82,9 @@ class Plan:
             for target in self._folders(repository):
                 if (staged / target.name).exists():
                     swap_in(staged / target.name, target)
-                elif target.exists():  # a mode that is no longer wanted
+                elif target.exists():
                     target.rename(staged / target.name)
+                    say(f"Removed {target.name}, since its mode was not asked for")
 
     def _folders(self, root: Path) -> list[Path]:
         return [root / (self.prefix + model) for models in _MODELS.values() for model in models]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nemotron_client.cli import Subparsers
 from nemotron_client.errors import AsrError
+from nemotron_perf.baselines import command as baselines
 from nemotron_perf.bench.presets import PRESETS
 
 
@@ -55,6 +56,8 @@ def register(subparsers: Subparsers) -> None:
         "--lengths", type=_seconds, nargs="+", default=[1, 30, 3600], metavar="SECONDS", help="default: 1 30 3600"
     )
     interfaces.add_argument("--repeats", type=_count, default=3, metavar="N", help="default: %(default)s")
+
+    baselines.register(commands)
 
     report = commands.add_parser("report", help="make one HTML page of results, with plots")
     report.add_argument("results", metavar="RESULT.json", type=Path, nargs="+")

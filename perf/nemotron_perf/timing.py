@@ -10,7 +10,7 @@ from nemotron_client.options import SAMPLE_RATE, Options
 from nemotron_export.speech import all_speech
 from nemotron_server.batch import FIRST_SLOT, whole_window
 from nemotron_server.recognizer import Job, Recognizer
-from nemotron_server.units import FRAME_MS, FRAME_SAMPLES, Samples
+from nemotron_server.units import FRAME_SAMPLES, Samples
 from nemotron_server.windows import choose_context, open_windows
 
 
@@ -56,9 +56,3 @@ def step_seconds(recognizer: Recognizer, latency_ms: int, streams: int) -> float
         due, _ = windows.push(speech[start + lead : start + lead + step], last=False)
         jobs.append(Job(due, slot, slot, peek=context.right))
     return median_seconds(lambda: recognizer.recognize(jobs), repeats=5)
-
-
-def streams_in_real_time(recognizer: Recognizer, latency_ms: int, batch: int) -> float:
-    """An upper bound on capacity: the streams whose steps, `batch` at a time, would keep the device always busy."""
-    chunk = choose_context(recognizer.config, Options(latency_ms=latency_ms)).chunk
-    return batch * chunk * FRAME_MS / 1000 / step_seconds(recognizer, latency_ms, batch)

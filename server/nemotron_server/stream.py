@@ -86,4 +86,6 @@ class Stream:
             result["language"] = language
         if segments:
             result["segments"] = segments
+        if endpoint := self._transcript.take_endpoint():
+            result["endpoint"] = endpoint
         return result

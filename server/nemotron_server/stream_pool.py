@@ -1,12 +1,12 @@
 """The only owner of stream state: it opens streams, steps them in batches, frees them and expires them."""
 
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from nemotron_client.errors import AsrError, InvalidArgumentError, UnavailableError
-from nemotron_client.options import Options, parse_parameters
+from nemotron_client.options import Options, asks_to_finalize, parse_parameters
 from nemotron_server.batch import FIRST_SLOT
 from nemotron_server.decoding import Tokens
 from nemotron_server.languages import Languages
@@ -18,6 +18,7 @@ from nemotron_server.vocabulary import Vocabulary
 StreamId = int | str
 
 _SLOW_BATCH_SECONDS = 1.0
+_REUSED = InvalidArgumentError("two streams are using this id; give each its own, or wait for the answer to END")
 
 
 class Chunk(NamedTuple):
@@ -54,11 +55,13 @@ class StreamPool:
         return self._max_streams - len(self._free_slots)
 
     def step(self, chunks: Sequence[Chunk]) -> list[Json | AsrError]:
-        """Answer a batch that holds at most one chunk of each stream."""
+        """Answer a batch of chunks."""
         started = self._clock()
         self._expire(started - self._stalled)
         try:
-            fed = [self._feed(chunk) for chunk in chunks]
+            # Triton batches one chunk of each sequence, so an id that is here twice stands for two of them.
+            uses = Counter(chunk.stream_id for chunk in chunks)
+            fed = [self._feed(c) if uses[c.stream_id] == 1 else self._fail(c.stream_id, _REUSED) for c in chunks]
             jobs = [item[1].job for item in fed if not isinstance(item, AsrError) and item[1].job]
             decoded = iter(self._recognizer.recognize(jobs))
             return [
@@ -93,7 +96,7 @@ class StreamPool:
                 )
             if isinstance(stream, AsrError):
                 return stream
-            return stream, stream.feed(chunk.audio, chunk.end or bool(parse_parameters(chunk.parameters).finalize))
+            return stream, stream.feed(chunk.audio, chunk.end or asks_to_finalize(chunk.parameters))
         except AsrError as error:
             return self._fail(chunk.stream_id, error) if chunk.start else error
 

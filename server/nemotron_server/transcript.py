@@ -8,14 +8,14 @@ from nemotron_client.options import SAMPLE_RATE, Options
 from nemotron_server.decoding import Tokens
 from nemotron_server.endpointing import Endpointer
 from nemotron_server.units import FRAME_SAMPLES, HOP_SAMPLES
-from nemotron_server.vocabulary import Vocabulary, is_punctuation
+from nemotron_server.vocabulary import SENTENCE_ENDS, Vocabulary, is_opening, is_punctuation
 
 Json = dict[str, Any]
 
 _SAMPLES_PER_MS = SAMPLE_RATE // 1000
 _ENDPOINT_MS = 800
 _MAX_SEGMENT_MS = 30_000
-_SENTENCE_ENDS = (".", "?", "!")
+_LONG_PAUSE = SAMPLE_RATE
 
 
 class Transcript:
@@ -26,7 +26,7 @@ class Transcript:
         self._vocabulary, self._live = vocabulary, live
         self._endpoint = (options.endpoint_ms or _ENDPOINT_MS) * _SAMPLES_PER_MS
         self._max_segment = (options.max_segment_ms or _MAX_SEGMENT_MS) * _SAMPLES_PER_MS
-        self._endpointer = Endpointer(self._endpoint)
+        self._endpointer = Endpointer(self._endpoint, vocabulary.punctuates)
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._words: list[list[Any]] = []  # text, start, end, confidence
         self._closed: list[Json] = []
@@ -34,6 +34,8 @@ class Transcript:
         self._space = self._spoken = False
         self._has_word = False  # a full stop that came after its segment closed is no segment by itself
         self._last_token_end = 0
+        self._speaking = False
+        self._stopped_at: float | None = None
         self.language: str | None = None  # of the last tag that the model emitted
 
     def add(self, tokens: Tokens, origin: int, powers: Sequence[float] = ()) -> None:
@@ -80,7 +82,7 @@ class Transcript:
         ]
         text = " ".join(word[0] for word in self._words)
         self._closed.append({"start": words[0]["start"], "end": words[-1]["end"], "text": text, "words": words})
-        self._words, self._has_word = [], False
+        self._words, self._has_word, self._speaking = [], False, False
 
     def take(self) -> tuple[str, list[Json]]:
         """Return the text written and the segments closed since the last call."""
@@ -88,14 +90,22 @@ class Transcript:
         self._delta, self._closed = "", []
         return taken
 
+    def take_endpoint(self) -> float | None:
+        """Return the time of the last word's end, if since the last call the speaker has been found to stop there."""
+        stopped_at, self._stopped_at = self._stopped_at, None
+        return stopped_at
+
     def _listen(self, powers: Sequence[float], now: int) -> None:
-        sentence_ended = self._has_word and self._words[-1][0].endswith(_SENTENCE_ENDS)
-        if self._endpointer.hears_endpoint(powers, now - self._last_token_end, sentence_ended) and self._has_word:
+        sentence_ended = self._has_word and self._words[-1][0].endswith(SENTENCE_ENDS)
+        stopped, complete = self._endpointer.listen(powers, now - self._last_token_end, sentence_ended)
+        if stopped and self._speaking:
+            self._speaking, self._stopped_at = False, _seconds(self._words[-1][2])
+        if complete and self._has_word:
             self.close_segment()
 
     def _write(self, text: str, start: int, end: int, confidence: float, punctuation: bool) -> None:
         words = self._words
-        if words and (not self._space or (not self._live and is_punctuation(text[0]))):
+        if words and (not self._space or (not self._live and self._loses_space(text[0], start))):
             word = words[-1]
             word[0] += text
             if not punctuation:  # a late or doubtful comma says nothing about the word
@@ -103,12 +113,19 @@ class Transcript:
             self._delta += text
         else:
             paused = self._has_word and start - words[-1][2] >= self._endpoint
-            if paused or (words and end - words[0][1] > self._max_segment):
+            if paused or (self._has_word and end - words[0][1] > self._max_segment):
                 self.close_segment()
+            if len(self._words) == 1 and not self._has_word and start - words[0][2] >= self._endpoint:
+                words[0][1:3] = start, end  # a stray full stop would stretch its segment back over the pause
             self._words.append([text, start, end, confidence])
             self._delta += " " + text if self._spoken else text
         self._space, self._spoken, self._last_token_end = False, True, end
-        self._has_word |= not punctuation
+        if not punctuation:
+            self._has_word = self._speaking = True
+
+    def _loses_space(self, character: str, start: int) -> bool:
+        """NeMo joins any punctuation to the word before it. Across a pause, that is wrong for an opening mark."""
+        return is_punctuation(character) and not (is_opening(character) and start - self._last_token_end >= _LONG_PAUSE)
 
 
 def _seconds(samples: int) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _WORD_START = "\u2581"
+SENTENCE_ENDS = (".", "?", "!")
 LANGUAGE_TAG = re.compile(rf"{_WORD_START}?<([a-z]{{2,3}})-[A-Za-z]{{2}}>")  # such as <de-DE>
 
 
@@ -19,12 +20,17 @@ class Part(NamedTuple):
 
 class Vocabulary:
     def __init__(self, pieces: Sequence[str]) -> None:
+        self.punctuates = any(piece.endswith(SENTENCE_ENDS) for piece in pieces)
         self.languages = {token: tag[1] for token, tag in enumerate(map(LANGUAGE_TAG.fullmatch, pieces)) if tag}
         self.parts = [[] if token in self.languages else _split(piece) for token, piece in enumerate(pieces)]
 
 
 def is_punctuation(text: str) -> bool:
     return bool(text) and all(unicodedata.category(character).startswith("P") for character in text)
+
+
+def is_opening(character: str) -> bool:
+    return character in "¿¡" or unicodedata.category(character) in ("Ps", "Pi")
 
 
 def _split(piece: str) -> list[Part]:

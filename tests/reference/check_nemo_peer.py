@@ -13,7 +13,7 @@ from nemo_inference import cache_context
 
 from nemotron_client.options import Context, Options
 from nemotron_export.checkpoints import read_checkpoint
-from nemotron_perf.nemo_peer import NemoPeer
+from nemotron_perf.baselines.nemo_peer import NemoPeer
 from nemotron_server.windows import choose_context
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

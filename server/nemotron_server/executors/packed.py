@@ -20,11 +20,12 @@ from nemotron_server.network.encoder import Encoder
 class PackedEncoder:
     """Without padding a batch has one size, its rows, so a few graphs serve any mix of lengths and latencies."""
 
-    def __init__(self, features: MelFeatures, encoder: Encoder, caches: Caches) -> None:
+    def __init__(self, features: MelFeatures, encoder: Encoder, caches: Caches, slots: int) -> None:
         config, device = features.config, features.device
         self.lane = Lane(device)
         self._features, self._encoder, self._caches, self._causal = features, encoder, caches, config.cache_aware
-        budget = frame_budget(device)
+        # A few streams never fill a large batch, and its graph would hold a gigabyte or more.
+        budget = min(frame_budget(device), max(1024, 96 * slots)) if slots else frame_budget(device)
         self._sizes = [size for size in (16, 48, 96, 192, 288, 384, 512, 768, 1024) if size < budget]
         self._sizes += [*range(1536, budget, 512), budget]
         # Each graph's room for windows. A cache-aware step can be a single row; any other window is seldom short.

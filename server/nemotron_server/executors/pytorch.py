@@ -18,5 +18,5 @@ def torch_executor(features: MelFeatures, network: Network, slots: int = 0, fuse
     from nemotron_server.executors.packed import PackedEncoder  # the kernel language comes only with CUDA builds
 
     return Executor(
-        device, PackedEncoder(features, network.encoder, caches), network.decoder, network.joint, True, slots
+        device, PackedEncoder(features, network.encoder, caches, slots), network.decoder, network.joint, True, slots
     )

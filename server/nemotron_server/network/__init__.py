@@ -38,7 +38,7 @@ class Network(nn.Module):
     ) -> Self:
         """Build the network around `weights`, sharing their memory wherever type and device already fit.
 
-        For fp8, `weights` also holds NAME.input_peak for each of `quantizable`.
+        For fp8 and int8, `weights` also holds NAME.input_peak for each of `quantizable`.
         """
         with torch.device("meta"):
             network = cls(config)
@@ -46,12 +46,10 @@ class Network(nn.Module):
         dtypes = {name: tensor.dtype for name, tensor in network.state_dict().items()}
         network.load_state_dict({name: weights[name].to(device, dtypes[name]) for name in dtypes}, assign=True)
         network.eval().requires_grad_(False)
-        for name, linear in network.quantizable().items():
-            if precision == "fp8":
-                peak = weights[f"{name}.input_peak"].to(device)
-                network.set_submodule(name, Fp8Linear(linear.weight.float(), linear.bias, peak))
-            elif precision == "int8":
-                network.set_submodule(name, Int8Linear(linear.weight, linear.bias))
+        if quantized := {"fp8": Fp8Linear, "int8": Int8Linear}.get(precision):
+            for name, linear in network.quantizable().items():
+                peaks = weights[f"{name}.input_peak"].to(device)
+                network.set_submodule(name, quantized(linear.weight.float(), linear.bias, peaks))
         return network
 
     def quantizable(self) -> dict[str, nn.Linear]:

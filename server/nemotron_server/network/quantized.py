@@ -22,7 +22,7 @@ class Fp8Linear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, input_peak: Tensor) -> None:
         super().__init__()
         self.register_buffer("weight_scale", _fp8_scale(weight.abs().max()))
-        self.register_buffer("input_scale", _fp8_scale(input_peak * _FP8_HEADROOM))
+        self.register_buffer("input_scale", _fp8_scale(input_peak.max() * _FP8_HEADROOM))
         self.register_buffer("weight", (weight / self.weight_scale).to(FP8))
         self.bias = bias
 
@@ -51,14 +51,22 @@ class Int8Linear(nn.Module):
 
     weight: Tensor
     weight_scale: Tensor
+    input_gain: Tensor
 
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, input_peak: Tensor) -> None:
         super().__init__()
+        # A few loud channels would set a row's step for all. As in SmoothQuant, the weights take half their range.
+        input_peak = input_peak.clamp(min=float(input_peak.median()))  # a channel quiet so far may not stay so
+        self.register_buffer(
+            "input_gain", (weight.abs().amax(dim=0).clamp(min=1e-6) / input_peak.clamp(min=1e-6)).sqrt()
+        )
+        weight = weight / self.input_gain
         self.register_buffer("weight_scale", weight.abs().amax(dim=1).clamp(min=1e-12) / _INT8_WEIGHT_MAX)
         self.register_buffer("weight", (weight.T / self.weight_scale).round().to(torch.int8).contiguous())
         self.bias = bias
 
     def forward(self, rows: Tensor) -> Tensor:
+        rows = rows * self.input_gain
         peak = rows.abs().amax(dim=-1, keepdim=True).clamp(min=1e-12)
         step, zero = torch.tensor(1 / 127), torch.tensor(128, dtype=torch.uint8)
         levels = torch.onnx.ops.symbolic(

@@ -11,7 +11,7 @@ from torch import Tensor
 from nemotron_client.options import Context, Options
 from nemotron_export.checkpoints.checkpoint import Checkpoint
 from nemotron_export.speech import all_speech
-from nemotron_perf import nemo_modules
+from nemotron_perf.baselines import nemo_modules
 from nemotron_perf.timing import median_seconds
 from nemotron_server.units import FRAME_SAMPLES, Samples, ceil_div
 from nemotron_server.windows import choose_context

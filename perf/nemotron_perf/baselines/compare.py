@@ -1,6 +1,6 @@
 """Times CPU repositories against onnx-asr and NeMo, in turn, on the same clips and with the same number of threads.
 
-Offline, ours runs through gRPC and decodes each file; the peers are handed samples. For a cache-aware model, one
+Offline, ours runs through gRPC and decodes a WAV file; the peers are handed samples. For a cache-aware model, one
 stream's step is also timed: ours in process from PCM bytes to the result, NeMo's `conformer_stream_step` alone.
 """
 
@@ -14,20 +14,18 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from nemotron_client import Client
-from nemotron_client.audio import decode_file
 from nemotron_client.errors import AsrError, InvalidArgumentError
 from nemotron_client.options import SAMPLE_RATE, Options
 from nemotron_export.repository import find_bundles
 from nemotron_export.speech import all_speech
-from nemotron_perf.baselines_command import add_arguments
-from nemotron_perf.nemo_process import NemoProcess, nemo_process
-from nemotron_perf.turns import take_turns
+from nemotron_perf.baselines.nemo_process import NemoProcess, nemo_process
+from nemotron_perf.baselines.turns import take_turns
+from nemotron_perf.bench.audio import read_clips, wav_file
 from nemotron_server.bundle import Bundle
 from nemotron_server.launcher import Server
 from nemotron_server.stream_pool import Chunk, StreamPool
@@ -39,27 +37,11 @@ _STEP_LATENCIES_MS = (80, 1120)
 _TURNS, _STEPS_A_TURN = 3, 12
 
 
-class Clip(NamedTuple):
-    path: Path
-    samples: Samples
-
-
-def read_clips(manifest: Path, every: int) -> list[Clip]:
-    clips = []
-    for line in [line for line in manifest.read_bytes().splitlines() if line.strip()][::every]:
-        path = manifest.parent / json.loads(line)["audio_filepath"]
-        with path.open("rb") as file:
-            clips.append(Clip(path, np.concatenate(list(decode_file(file)))))
-    if not clips:
-        raise InvalidArgumentError(f"{manifest} lists no clips")
-    return clips
-
-
 def offline_rtfx(
-    repositories: Sequence[Path], clips: Sequence[Clip], onnx_asr_folder: Path | None, nemo: NemoProcess | None
+    repositories: Sequence[Path], clips: Sequence[Samples], onnx_asr_folder: Path | None, nemo: NemoProcess | None
 ) -> dict[str, float]:
     """Seconds of audio per second, one clip at a time, by repository and by peer."""
-    rivals: dict[str, Callable[[Clip], float]] = {}
+    rivals: dict[str, Callable[[Samples], float]] = {}
     with ExitStack() as running:
         for repository in repositories:
             client = running.enter_context(Client(running.enter_context(Server.on_free_ports(repository)).grpc_url))
@@ -67,10 +49,10 @@ def offline_rtfx(
         if onnx_asr_folder:
             rivals |= _onnx_asr_rivals(onnx_asr_folder)
         if nemo:
-            rivals[_NEMO] = lambda clip: nemo.transcribe_seconds(clip.samples)
+            rivals[_NEMO] = lambda clip: nemo.transcribe_seconds(clip)
         take_turns(rivals, clips[:1])  # to warm up
         times = take_turns(rivals, clips)
-    audio_seconds = sum(len(clip.samples) for clip in clips) / SAMPLE_RATE
+    audio_seconds = sum(len(clip) for clip in clips) / SAMPLE_RATE
     return {name: audio_seconds / sum(seconds) for name, seconds in times.items()}
 
 
@@ -92,13 +74,14 @@ def step_seconds(repositories: Sequence[Path], nemo: NemoProcess, latency_ms: in
     return {name: median(chain(*turns)) for name, turns in take_turns(rivals, [_STEPS_A_TURN] * _TURNS).items()}
 
 
-def _server_seconds(client: Client, clip: Clip) -> float:
+def _server_seconds(client: Client, clip: Samples) -> float:
+    file = wav_file(clip)
     started = time.perf_counter()
-    client.transcribe(clip.path)
+    client.transcribe(file)
     return time.perf_counter() - started
 
 
-def _onnx_asr_rivals(folder: Path) -> dict[str, Callable[[Clip], float]]:
+def _onnx_asr_rivals(folder: Path) -> dict[str, Callable[[Samples], float]]:
     import onnx_asr
     import onnxruntime
 
@@ -106,14 +89,14 @@ def _onnx_asr_rivals(folder: Path) -> dict[str, Callable[[Clip], float]]:
     options.intra_op_num_threads = torch.get_num_threads()  # its default counts the host's cores, not a container's
     kind = json.loads((folder / "config.json").read_bytes())["model_type"]
 
-    def rival(quantization: str | None) -> Callable[[Clip], float]:
+    def rival(quantization: str | None) -> Callable[[Samples], float]:
         model = onnx_asr.load_model(
             kind, folder, quantization=quantization, sess_options=options, providers=["CPUExecutionProvider"]
         )
 
-        def seconds(clip: Clip) -> float:
+        def seconds(clip: Samples) -> float:
             started = time.perf_counter()
-            model.recognize(clip.samples)
+            model.recognize(clip)
             return time.perf_counter() - started
 
         return seconds
@@ -155,11 +138,12 @@ def run(args: argparse.Namespace) -> None:
     cache_aware = {find_bundles(repository)[0].config.cache_aware for repository in args.repositories} == {True}
     if not args.manifest and (args.onnx_asr or not (cache_aware and args.nemo_python)):
         raise InvalidArgumentError("give --manifest; only a cache-aware model's step against NeMo is timed without one")
-    clips, threads = read_clips(args.manifest, args.every) if args.manifest else [], torch.get_num_threads()
+    clips = read_clips(args.manifest, sys.maxsize)[:: args.every] if args.manifest else []
+    threads = torch.get_num_threads()
     with ExitStack() as running:
         nemo = args.nemo_python and running.enter_context(nemo_process(args.nemo_python, args.checkpoint, threads))
         if clips:
-            audio_seconds = sum(len(clip.samples) for clip in clips) / SAMPLE_RATE
+            audio_seconds = sum(len(clip) for clip in clips) / SAMPLE_RATE
             print(f"Offline RTFx ({len(clips)} clips, {audio_seconds:.0f} s, threads: {threads})", flush=True)
             speeds = offline_rtfx(args.repositories, clips, args.onnx_asr, nemo)
             _print_speeds(speeds, args.repositories, "{:.2f}".format)
@@ -167,16 +151,3 @@ def run(args: argparse.Namespace) -> None:
             print(f"One stream's step at {latency_ms} ms (threads: {threads})", flush=True)
             speeds = {name: 1 / step for name, step in step_seconds(args.repositories, nemo, latency_ms).items()}
             _print_speeds(speeds, args.repositories, lambda speed: f"{1000 / speed:.1f} ms")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_arguments(parser)
-    try:
-        run(parser.parse_args())
-    except (AsrError, OSError) as error:
-        sys.exit(f"baselines: {error}")
-
-
-if __name__ == "__main__":
-    main()

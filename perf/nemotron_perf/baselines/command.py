@@ -1,6 +1,6 @@
 """The arguments of `baselines`. What it runs is imported only then, to keep --help instant."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from pathlib import Path
 
 from nemotron_client.cli import Subparsers
@@ -8,11 +8,7 @@ from nemotron_client.cli import Subparsers
 
 def register(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser("baselines", help="time CPU repositories against onnx-asr and NeMo in one run")
-    add_arguments(parser)
     parser.set_defaults(run=_run)
-
-
-def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("repositories", nargs="+", type=Path, metavar="REPO", help="CPU exports of one checkpoint")
     parser.add_argument("--manifest", type=Path, help="the clips to time offline")
     parser.add_argument("--every", type=int, default=8, help="take every n-th clip")
@@ -22,6 +18,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _run(args: Namespace) -> None:
-    from nemotron_perf.baselines import run
+    from nemotron_perf.baselines.compare import run
 
     run(args)

@@ -1,0 +1,1 @@
+"""NeMo and onnx-asr, timed beside us in the same run."""

@@ -1,0 +1,1 @@
+"""`make gpu-check`: checks what this host can run against fp32, and times it. It needs no network."""
