@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 import grpc
+import numpy as np
 import psutil
 import pytest
 from tritonclient.grpc import service_pb2_grpc
@@ -76,7 +77,7 @@ async def soak(server, calls):
     async def watch_memory():
         processes = [root := psutil.Process(server.pid), *root.children()]
         while time.monotonic() < deadline:
-            memory.append(sum(process.memory_info().rss for process in processes) / 1e6)
+            memory.append([process.memory_info().rss / 1e6 for process in processes])
             await asyncio.sleep(SECONDS / 40)
 
     async with grpc.aio.insecure_channel(server.grpc_url) as channel:
@@ -95,8 +96,9 @@ def test_soak(server):
             calls.append((prefix, data, options, solo))
 
     counts, memory = asyncio.run(soak(server, calls))
-    quarters = [round(max(memory[len(memory) * i // 4 : len(memory) * (i + 1) // 4])) for i in range(4)]
-    print(f"{STREAMS} streams for {SECONDS} s: {dict(counts)}; peak MB by quarter: {quarters}")
+    by_process = np.array([part.max(axis=0) for part in np.array_split(np.array(memory), 4)]).round()
+    quarters = by_process.sum(axis=1)
+    print(f"{STREAMS} streams for {SECONDS} s: {dict(counts)}; peak MB by quarter: {quarters}, of\n{by_process}")
     assert min(counts[kind] for kind in ("finished", "hung up", "bad chunks")) > 0
     if SECONDS >= 300:  # allocators need the first minutes to reach their size
         assert quarters[3] < 1.03 * quarters[1]

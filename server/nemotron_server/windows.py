@@ -57,7 +57,7 @@ class Windows(ABC):
             return [], []
         first = self.decoded
         windows = self._cut(last)
-        heard = self._audio(first - self._lag, self.decoded // FRAME_SAMPLES * FRAME_SAMPLES - self._lag)
+        heard = self._audio(first - self._lag, min(self.decoded - self._lag, end) // FRAME_SAMPLES * FRAME_SAMPLES)
         powers = (heard.reshape(-1, 1, FRAME_SAMPLES) @ heard.reshape(-1, FRAME_SAMPLES, 1)).ravel().tolist()
         if len(samples) > _ROOM_SAMPLES and not last:
             self._move(0)  # or one long chunk would stay in memory
