@@ -40,7 +40,7 @@ def server(repository, tmp_path_factory):
         running.kill()
 
 
-async def call(sequence, data, options, chance, counts):
+async def call(sequence, data, options, chance, counts, oversized):
     """Returns the stream's text, or None if it hung up."""
     hang_up_at = chance.randrange(len(data)) if chance.random() < 0.2 else len(data)
     results, sent = [await sequence.exchange(**options)], 0
@@ -49,7 +49,7 @@ async def call(sequence, data, options, chance, counts):
         sent += len(packet)
         counts["requests"] += 1
         if chance.random() < 0.03:
-            bad = {"audio": bytes(970_000)} if chance.random() < 0.2 else {"audio": packet, "finalize": "perhaps"}
+            bad = {"audio": bytes(970_000)} if chance.random() < oversized else {"audio": packet, "finalize": "perhaps"}
             with pytest.raises(InvalidArgumentError):
                 await sequence.exchange(**bad)
             counts["bad chunks"] += 1
@@ -69,7 +69,10 @@ async def soak(server, calls):
         while time.monotonic() < deadline:
             prefix, data, options, solo = chance.choice(calls)
             sequence = Sequence(stub, server.grpc_url, f"{prefix}asr_streaming", timeout=120)
-            heard = await call(sequence, data, options, chance, counts)
+            # Each of Triton's pooled gRPC buffers keeps the size of its largest request. That growth has a bound, but
+            # would hide a leak, so only the calls of the first eighth send megabyte chunks.
+            oversized = 0.2 * (deadline - time.monotonic() > SECONDS * 7 / 8)
+            heard = await call(sequence, data, options, chance, counts, oversized)
             sequence.hang_up()
             assert heard in (None, solo)
             counts["hung up" if heard is None else "finished"] += 1
