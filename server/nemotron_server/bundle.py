@@ -85,6 +85,8 @@ class Bundle:
             from safetensors.torch import load_file
 
             network = Network.load(self.config, load_file(self.weights_path), self.precision, device)
+            if (self.precision, device.type) == ("fp8", "cpu"):
+                network.float()  # a simulation: the same rounded weights, in the type that a CPU is fast at
             return torch_executor(features, network, slots)
 
         if self.backend == "onnx":
