@@ -113,7 +113,7 @@ class Transcript:
             self._delta += text
         else:
             paused = self._has_word and start - words[-1][2] >= self._endpoint
-            if paused or (self._has_word and end - words[0][1] > self._max_segment):
+            if paused or ((self._has_word or len(words) > 1) and end - words[0][1] > self._max_segment):
                 self.close_segment()
             if len(self._words) == 1 and not self._has_word and start - words[0][2] >= self._endpoint:
                 words[0][1:3] = start, end  # a stray full stop would stretch its segment back over the pause
