@@ -10,7 +10,7 @@ from tritonclient.utils import InferenceServerException
 from nemo_cases import BUFFERED, audio, cases, pcm, spaced, window_option
 from nemotron_export.speech import read_clip
 from nemotron_server.windows import LATENCIES
-from stock_client import StockClient, at_once, new_id, text, timed_words, words
+from stock_client import StockClient, at_once, new_id, segments, text, timed_words, words
 
 SPEECH = pcm(np.concatenate([read_clip("en-dashwood"), read_clip("fr-conference")]))
 
@@ -162,9 +162,13 @@ def test_an_id_reused_before_its_end_is_answered_never_gives_mixed_text(client):
 
 
 @pytest.mark.parametrize(("name", "latencies"), [("unified", (2080, 160)), ("cached", (1120, 80))])
-def test_a_pause_within_the_wait_splits_the_text_at_every_latency_without_changing_it(server, name, latencies):
+def test_a_short_pause_is_an_endpoint_at_every_latency_and_changes_no_text(server, name, latencies):
     client, data = StockClient(server(name)), SPEECH[:96_000] + bytes(38_400) + SPEECH[96_000:160_000]
     for latency_ms in latencies:
         results = client.stream(data, 2560, latency_ms=latency_ms, endpoint_ms=400)
         assert text(results) == text(client.stream(data, 50_000, latency_ms=latency_ms, endpoint_ms=10**6))
-        assert len([result for result in results if "segments" in result]) > 1
+        # The pause lasts from 3.0 to 4.2 s, and is told by the time that the model has heard its end.
+        (told,) = [result for result in results if "endpoint" in result]
+        assert told["endpoint"] < 4.2
+        assert 3.4 <= told["audio_end"] <= 4.2 + latency_ms / 1000
+    assert len(segments(results)) > 1
