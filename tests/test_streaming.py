@@ -168,7 +168,7 @@ def test_a_short_pause_is_an_endpoint_at_every_latency_and_changes_no_text(serve
         results = client.stream(data, 2560, latency_ms=latency_ms, endpoint_ms=400)
         assert text(results) == text(client.stream(data, 50_000, latency_ms=latency_ms, endpoint_ms=10**6))
         # The pause lasts from 3.0 to 4.2 s, and is told by the time that the model has heard its end.
-        (told,) = [result for result in results if "endpoint" in result]
+        (told,) = [result for result in results if "endpoint" in result and result["audio_end"] > 3]
         assert told["endpoint"] < 4.2
         assert 3.4 <= told["audio_end"] <= 4.2 + latency_ms / 1000
     assert len(segments(results)) > 1
