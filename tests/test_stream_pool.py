@@ -108,3 +108,11 @@ def test_an_overflow_fails_its_own_stream_and_not_a_neighbour_or_the_slots_next_
     )
     assert first.get("delta", "") + rest["delta"] == neighbour["delta"] == expected[0]["delta"]
     assert last["delta"] == pool.step([Chunk(2, SPEECH[half:], end=True)])[0]["delta"] == expected[1]["delta"]
+
+
+def test_two_sequences_that_meet_in_a_batch_under_one_id_are_both_refused(pool):
+    pool.step([Chunk(1, SPEECH, start=True)])
+    *mixed, other = pool.step([Chunk(1, SPEECH), Chunk(1, SPEECH, start=True), Chunk(2, SPEECH, start=True)])
+    assert all("two streams are using this id" in str(result) for result in [*mixed, *pool.step([Chunk(1, SPEECH)])])
+    assert other["delta"]
+    assert pool.open_streams == 1

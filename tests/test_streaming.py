@@ -1,8 +1,5 @@
 """asr_streaming on the real server, through stock clients."""
 
-import json
-import queue
-
 import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
@@ -143,22 +140,6 @@ def test_tentative_text_previews_the_right_context_and_ends_empty(client):
     stream_id = new_id()
     first = client.send(stream_id, SPEECH[: 2 * 1280 * 13 * 5], start=True, latency_ms=2080)
     assert first["tentative"] == client.send(stream_id, end=True)["delta"]
-
-
-def test_an_id_reused_before_its_end_is_answered_never_gives_mixed_text(client):
-    expected, answers, stream_id = text(client.stream(SPEECH)), queue.Queue(), new_id()
-    client.triton.start_stream(lambda result, error: answers.put(error or json.loads(result.as_numpy("RESULT").item())))
-    packets = np.array_split(np.frombuffer(SPEECH, np.uint8), 10)
-    for index, packet in [*enumerate(packets)] * 2:
-        audio_input = client.api.InferInput("AUDIO", [1, len(packet)], "UINT8")
-        audio_input.set_data_from_numpy(packet[None])
-        flags = {"sequence_id": stream_id, "sequence_start": index == 0, "sequence_end": index == 9}
-        client.triton.async_stream_infer("asr_streaming", [audio_input], **flags)
-    utterances = [[answers.get(timeout=30) for _ in packets] for _ in range(2)]
-    client.triton.stop_stream()
-    for results in utterances:
-        errors = [str(result) for result in results if isinstance(result, Exception)]
-        assert "two streams are using this id" in errors[0] if errors else text(results) == expected
 
 
 @pytest.mark.parametrize(("name", "latencies"), [("unified", (2080, 160)), ("cached", (1120, 80))])
