@@ -3,18 +3,17 @@
 import sys
 from pathlib import Path
 
-import nemotron_export
 from nemotron_client import AsrError, Client
 from nemotron_client.audio import decode_file
 from nemotron_client.live_text import show_updates
 from nemotron_export.errors import HubError
 from nemotron_export.export import export
 from nemotron_export.hub import fetch
+from nemotron_export.speech import CLIPS
 from nemotron_server.launcher import Server
 
 UNIFIED = "nvidia/nemotron-labs-unified-asr-0.6b"
 STAND_IN = "nvidia/parakeet-tdt-0.6b-v3"
-CLIPS = Path(nemotron_export.__file__).parent / "clips"
 STREAMED_CLIP = CLIPS / "en-dashwood.wav"
 
 

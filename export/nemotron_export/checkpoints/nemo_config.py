@@ -56,8 +56,7 @@ def _preprocessor(section: Section, cache_aware: bool) -> dict[str, Any]:
         "pad_value": 0,
         "use_torchaudio": False,
     }
-    for key, value in fixed.items():
-        section.require(key, value)
+    section.require_all(fixed)
     fields = {
         "mels": section.get("features", int, 64),
         "preemphasis": section.get("preemph", float, 0.97, null=0.0),

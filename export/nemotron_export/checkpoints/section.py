@@ -37,6 +37,11 @@ class Section:
             raise self.unsupported(key, value, " or ".join(map(repr, implemented)))
         return value
 
+    def require_all(self, settings: Mapping[str, object]) -> None:
+        """Each of these has one implemented value, which an absent key also means."""
+        for key, value in settings.items():
+            self.require(key, value)
+
     def unsupported(self, key: str, value: object, implemented: str) -> CheckpointError:
         return CheckpointError(f"the setting {self._name}{key} = {value!r:.80} is not implemented, only {implemented}")
 

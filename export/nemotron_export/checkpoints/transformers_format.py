@@ -93,8 +93,7 @@ def _encoder(section: Section, processor: Section, family: str) -> dict[str, Any
         "subsampling_conv_stride": 2,
         "num_key_value_heads": heads,
     }
-    for key, value in fixed.items():
-        section.require(key, value)
+    section.require_all(fixed)
     fields: dict[str, Any] = {
         "mels": section.get("num_mel_bins", int, 80),
         "subsampler_channels": section.get("subsampling_conv_channels", int, 256),
@@ -130,8 +129,7 @@ def _features(section: Section, cache_aware: bool) -> dict[str, Any]:
         "n_fft": 512,
         "win_length": WINDOW_SAMPLES,
     }
-    for key, value in fixed.items():
-        section.require(key, value)
+    section.require_all(fixed)
     fields = {"preemphasis": section.get("preemphasis", float, 0.97, null=0.0), "log_guard": 2.0**-24}
     section.finish(
         "feature_size", "padding_side", "padding_value", "return_attention_mask", "processor_class", "mel_filters_dtype"

@@ -26,6 +26,7 @@ from nemotron_export.speech import all_speech
 from nemotron_perf.baselines.nemo_process import NemoProcess, nemo_process
 from nemotron_perf.baselines.turns import take_turns
 from nemotron_perf.bench.audio import read_clips, wav_file
+from nemotron_perf.load.endpoint import pcm16
 from nemotron_server.bundle import Bundle
 from nemotron_server.launcher import Server
 from nemotron_server.stream_pool import Chunk, StreamPool
@@ -108,10 +109,10 @@ def _onnx_asr_rivals(folder: Path) -> dict[str, Callable[[Samples], float]]:
 def _our_steps(bundle: Bundle, chunks: Samples, latency_ms: int) -> Iterator[float]:
     threads, options = torch.get_num_threads(), json.dumps({"latency_ms": latency_ms})
     pool = StreamPool(bundle.recognizer(torch.device("cpu"), threads, slots=1), Options(), 1, idle_seconds=3600)
-    for step, pcm in enumerate((chunks * 32768).astype("<i2")):
+    for step, pcm in enumerate(map(pcm16, chunks)):
         torch.set_num_threads(threads if bundle.backend == "torch" else 1)  # as the server does
         started = time.perf_counter()
-        (result,) = pool.step([Chunk(1, pcm.tobytes(), options, start=step == 0)])
+        (result,) = pool.step([Chunk(1, pcm, options, start=step == 0)])
         seconds = time.perf_counter() - started
         torch.set_num_threads(threads)
         if isinstance(result, AsrError):
