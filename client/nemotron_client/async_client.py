@@ -14,7 +14,7 @@ from tritonclient.grpc import service_pb2_grpc
 
 from nemotron_client import wire
 from nemotron_client.errors import InvalidArgumentError
-from nemotron_client.options import SAMPLE_BYTES, Encoding, Options, default_sample_rate
+from nemotron_client.options import SAMPLE_BYTES, Channels, Encoding, Options, default_sample_rate
 from nemotron_client.results import Transcript, Update
 from nemotron_client.sequence import Sequence
 from nemotron_client.stream import AsyncStream
@@ -31,15 +31,22 @@ _CHANNEL_OPTIONS = [
 ]
 
 
-class OfflineOptions(TypedDict, total=False):
+class _SharedOptions(TypedDict, total=False):
     encoding: Encoding | None
     sample_rate: int | None
     language: str | None
     endpoint_ms: int | None
     max_segment_ms: int | None
+    boost: list[str] | tuple[str, ...] | None
+    itn: bool | None
+    collapse_repeats: bool | None
 
 
-class StreamOptions(OfflineOptions, total=False):
+class OfflineOptions(_SharedOptions, total=False):
+    channels: Channels | None
+
+
+class StreamOptions(_SharedOptions, total=False):
     latency_ms: int | None
     context: tuple[int, int, int] | str | None
 

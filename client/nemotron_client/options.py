@@ -9,11 +9,14 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 from nemotron_client.errors import InvalidArgumentError
 
 Encoding = Literal["file", "pcm_s16le", "pcm_f32le", "mulaw", "alaw"]
+Channels = Literal["mix", "separate"]
 Parameter = str | int | bool
 
 SAMPLE_RATE = 16_000  # what the models hear
 MAX_CONTEXT_FRAMES = 256
 MAX_CHUNK_SECONDS = 30
+MAX_PHRASES, MAX_PHRASE_LENGTH = 1000, 100
+ENDPOINT_MS, MAX_SEGMENT_MS = 800, 30_000
 SAMPLE_BYTES = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1}
 
 
@@ -44,6 +47,10 @@ class Options:
     endpoint_ms: int | None = None
     max_segment_ms: int | None = None
     finalize: bool | None = None
+    boost: tuple[str, ...] | None = None
+    channels: Channels | None = None
+    itn: bool | None = None
+    collapse_repeats: bool | None = None
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, object]) -> Self:
@@ -61,11 +68,12 @@ class Options:
         return cls(**values)
 
     def to_parameters(self) -> dict[str, Parameter]:
-        return {
-            name: ",".join(map(str, value)) if isinstance(value, tuple) else value
-            for name, value in vars(self).items()
-            if value is not None
-        }
+        parameters = {name: value for name, value in vars(self).items() if value is not None}
+        if isinstance(self.context, tuple):
+            parameters["context"] = ",".join(map(str, self.context))
+        if self.boost is not None:
+            parameters["boost"] = json.dumps(self.boost)
+        return parameters
 
     def over(self, defaults: Self) -> Self:
         """Fill what this request left open from `defaults`."""
@@ -98,9 +106,9 @@ def _whole_number(value: object, low: int, high: int) -> int:
     return int(number)
 
 
-def _encoding(value: object) -> object:
-    if value not in get_args(Encoding):
-        raise ValueError(f"one of {', '.join(get_args(Encoding))}")
+def _one_of(value: object, choices: tuple[str, ...]) -> object:
+    if value not in choices:
+        raise ValueError(f"one of {', '.join(choices)}")
     return value
 
 
@@ -121,6 +129,19 @@ def _context(value: object) -> Context:
     return context
 
 
+def _phrases(value: object) -> tuple[str, ...]:
+    wanted = f"a JSON list of at most {MAX_PHRASES} phrases, each of 1 to {MAX_PHRASE_LENGTH} characters"
+    try:
+        phrases = json.loads(str(value))
+    except (ValueError, RecursionError):
+        raise ValueError(wanted) from None
+    if not isinstance(phrases, list) or len(phrases) > MAX_PHRASES:
+        raise ValueError(wanted)
+    if not all(isinstance(phrase, str) and 0 < len(phrase.strip()) <= MAX_PHRASE_LENGTH for phrase in phrases):
+        raise ValueError(wanted)
+    return tuple(phrases)
+
+
 def _flag(value: object) -> bool:
     text = str(value).lower()
     if text not in ("true", "false", "1", "0"):
@@ -129,7 +150,7 @@ def _flag(value: object) -> bool:
 
 
 _PARSERS: dict[str, Callable[[object], Any]] = {
-    "encoding": _encoding,
+    "encoding": partial(_one_of, choices=get_args(Encoding)),
     "sample_rate": partial(_whole_number, low=4_000, high=384_000),
     "language": _language,
     "latency_ms": partial(_whole_number, low=1, high=80 * MAX_CONTEXT_FRAMES),
@@ -137,4 +158,8 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "endpoint_ms": partial(_whole_number, low=1, high=2**31 - 1),
     "max_segment_ms": partial(_whole_number, low=1_000, high=3_600_000),
     "finalize": _flag,
+    "boost": _phrases,
+    "channels": partial(_one_of, choices=get_args(Channels)),
+    "itn": _flag,
+    "collapse_repeats": _flag,
 }

@@ -20,6 +20,7 @@ class Segment:
     end: float
     text: str
     words: tuple[Word, ...]
+    channel: int | None = None  # from 0, when channels are transcribed separately
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ def _segments(result: dict[str, Any]) -> tuple[Segment, ...]:
             segment["end"],
             segment["text"],
             tuple(Word(word["word"], word["start"], word["end"], word["confidence"]) for word in segment["words"]),
+            segment.get("channel"),
         )
         for segment in result.get("segments", ())
     )

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Sequence
 from typing import Any
 
-from nemotron_client.options import SAMPLE_RATE, Options
+from nemotron_client.options import ENDPOINT_MS, MAX_SEGMENT_MS, SAMPLE_RATE, Options
 from nemotron_server.decoding import Tokens
 from nemotron_server.endpointing import Endpointer
 from nemotron_server.units import FRAME_SAMPLES, HOP_SAMPLES
@@ -13,8 +13,6 @@ from nemotron_server.vocabulary import SENTENCE_ENDS, Vocabulary, is_opening, is
 Json = dict[str, Any]
 
 _SAMPLES_PER_MS = SAMPLE_RATE // 1000
-_ENDPOINT_MS = 800
-_MAX_SEGMENT_MS = 30_000
 _LONG_PAUSE = SAMPLE_RATE
 
 
@@ -24,8 +22,8 @@ class Transcript:
     def __init__(self, vocabulary: Vocabulary, options: Options, live: bool) -> None:
         """Unless it is `live`, it drops spaces before punctuation, as NeMo does offline and not when streaming."""
         self._vocabulary, self._live = vocabulary, live
-        self._endpoint = (options.endpoint_ms or _ENDPOINT_MS) * _SAMPLES_PER_MS
-        self._max_segment = (options.max_segment_ms or _MAX_SEGMENT_MS) * _SAMPLES_PER_MS
+        self._endpoint = (options.endpoint_ms or ENDPOINT_MS) * _SAMPLES_PER_MS
+        self._max_segment = (options.max_segment_ms or MAX_SEGMENT_MS) * _SAMPLES_PER_MS
         self._endpointer = Endpointer(self._endpoint, vocabulary.punctuates)
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._words: list[list[Any]] = []  # text, start, end, confidence
