@@ -15,6 +15,7 @@ if not torch.cuda.is_available():
 from nemo_cases import FIXTURES
 from nemotron_export.export import export
 from nemotron_server.launcher import Server
+from speech_set import V3
 
 
 @pytest.fixture(scope="session")
@@ -41,4 +42,13 @@ def server(repository):
             running.callback(started.kill)
             return started
 
+        yield started
+
+
+@pytest.fixture(scope="session")
+def v3_server(tmp_path_factory):
+    """Serves real weights, from the repository that V3_REPOSITORY names or else from a new export."""
+    if not (path := os.environ.get("V3_REPOSITORY")):
+        export(V3, path := tmp_path_factory.mktemp("v3") / "repository")
+    with Server.on_free_ports(path) as started:
         yield started
