@@ -5,11 +5,8 @@ from functools import cache
 import av
 import numpy as np
 
-from nemotron_client.audio import Resampler, Samples
-from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.audio import Resampler, Samples, checked_level
 from nemotron_client.options import SAMPLE_BYTES, SAMPLE_RATE, Encoding, default_sample_rate
-
-_MAX_LEVEL = 16  # lossy codecs and hot mixes pass 1.0; integers cast to float pass this
 
 
 class RawAudio:
@@ -38,24 +35,13 @@ class RawAudio:
             return samples
         frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
         frame.sample_rate = self.sample_rate
-        self._resampler = self._resampler or Resampler()
-        return self._resampler.push(frame)
+        self._resampler = self._resampler or Resampler(channels=1)
+        return self._resampler.push(frame)[:, 0]
 
     def flush(self) -> Samples:
         """Return what the resampler still holds, and start afresh."""
         resampler, self._resampler = self._resampler, None
-        return resampler.push(None) if resampler else np.empty(0, np.float32)
-
-
-def checked_level(samples: Samples) -> Samples:
-    peak = np.abs(samples).max(initial=0)
-    if not np.isfinite(peak):
-        raise InvalidArgumentError("the audio holds NaN or infinite samples; check its encoding")
-    if peak > _MAX_LEVEL:
-        raise InvalidArgumentError(
-            f"the audio reaches {peak:.3g}; scale float samples to [-1, 1], or check the encoding"
-        )
-    return samples
+        return resampler.push(None)[:, 0] if resampler else np.empty(0, np.float32)
 
 
 @cache

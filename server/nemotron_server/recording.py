@@ -7,7 +7,7 @@ import numpy as np
 from nemotron_client.audio import Samples, decode_file
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.options import SAMPLE_RATE, Options
-from nemotron_server.raw_audio import RawAudio, checked_level
+from nemotron_server.raw_audio import RawAudio
 
 
 def decode_recording(data: bytes, options: Options, max_seconds: int) -> Samples:
@@ -21,7 +21,7 @@ def decode_recording(data: bytes, options: Options, max_seconds: int) -> Samples
             total += len(piece)
             if total > max_seconds * SAMPLE_RATE:
                 raise too_long
-        return checked_level(np.concatenate(pieces))
+        return np.concatenate(pieces)
 
     raw = RawAudio(options.encoding, options.sample_rate)
     if len(data) % raw.sample_bytes:
