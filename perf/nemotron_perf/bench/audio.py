@@ -1,8 +1,6 @@
-"""Reads the audio of a NeMo manifest: a JSON object a line, with `audio_filepath` relative to the manifest."""
+"""The clips that a benchmark sends."""
 
 import io
-import json
-import math
 import wave
 from importlib.resources import files
 from pathlib import Path
@@ -10,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nemotron_client.audio import Samples, decode_file
-from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.manifest import Entry, naming, read_manifest
 from nemotron_client.options import SAMPLE_RATE
 from nemotron_perf.load.endpoint import pcm16
 
@@ -19,22 +17,7 @@ def read_clips(manifest: Path | None, limit: int) -> list[Samples]:
     """Decode the first `limit` rows to 16 kHz mono. None stands for the packaged clips."""
     if manifest is None:
         return [_decode(path) for path in sorted(Path(str(files("nemotron_export")), "clips").glob("*.wav"))[:limit]]
-    try:
-        lines = manifest.read_text("utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise InvalidArgumentError(f"{manifest} is not UTF-8 ({error.reason} at byte {error.start})") from None
-    rows = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-    if not rows:
-        raise InvalidArgumentError(f"{manifest} has no rows")
-    clips = []
-    for number, line in rows[:limit]:
-        try:
-            clips.append(_clip(json.loads(line), manifest.parent))
-        except json.JSONDecodeError as error:
-            raise InvalidArgumentError(f"{manifest}, line {number}: not JSON ({error.msg})") from None
-        except (OSError, ValueError) as error:
-            raise InvalidArgumentError(f"{manifest}, line {number}: {error}") from None
-    return clips
+    return [_clip(entry) for entry in read_manifest(manifest)[:limit]]
 
 
 def wav_file(clip: Samples) -> bytes:
@@ -45,24 +28,12 @@ def wav_file(clip: Samples) -> bytes:
     return file.getvalue()
 
 
-def _clip(row: object, folder: Path) -> Samples:
-    if not isinstance(row, dict) or not isinstance(row.get("audio_filepath"), str):
-        raise ValueError('a row must be an object with a path in "audio_filepath"')
-    clip = _decode(folder / row["audio_filepath"])
-    # Without an offset, a duration only describes the file.
-    if row.get("offset") is not None:
-        clip = clip[_samples(row["offset"], "offset") :]
-        if row.get("duration"):
-            clip = clip[: _samples(row["duration"], "duration")]
-    if not len(clip):
-        raise ValueError("there is no audio in this row")
-    return clip.copy()  # a slice would keep the whole recording in memory
-
-
-def _samples(seconds: object, name: str) -> int:
-    if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
-        raise ValueError(f"{name} must be a number of seconds, not {seconds!r}")
-    return round(seconds * SAMPLE_RATE)
+def _clip(entry: Entry) -> Samples:
+    with naming(entry.location):
+        clip = entry.samples()
+        if not len(clip):
+            raise ValueError("there is no audio in this row")
+    return clip
 
 
 def _decode(path: Path) -> Samples:
