@@ -216,7 +216,7 @@ def test_a_server_out_of_reach_is_soon_unavailable(listening):
             port.listen()
         url = f"127.0.0.1:{port.getsockname()[1]}"
         started = time.monotonic()
-        with Client(url, timeout=0.3 if listening else None) as client:
+        with Client(url, timeout=0.3 if listening else None, retries=1) as client:
             with pytest.raises(UnavailableError, match=url):
                 client.transcribe(CLIP)
             with pytest.raises(UnavailableError, match=url):

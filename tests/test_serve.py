@@ -4,7 +4,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 from contextlib import suppress
 from importlib.metadata import distribution
 from pathlib import Path
@@ -12,18 +11,11 @@ from pathlib import Path
 import pytest
 
 from client_cases import CLIPS, COMMAND, offline_text, streaming_case
+from deploy_tools import wait_for
 from nemotron_client import AsrError, Client, UnavailableError
 from nemotron_server.launcher import Server
 
 FREE_PORTS = ["--http-port=0", "--grpc-port=0", "--metrics-port=0"]
-
-
-def wait_for(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (outcome := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return outcome
 
 
 class Serve:

@@ -3,12 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from nemotron_client.errors import AsrError, InvalidArgumentError, UnavailableError
+from nemotron_client.errors import AsrError, DeadlineError, InvalidArgumentError, UnavailableError
 from nemotron_client.results import Segment, Transcript, Update, Word
 
 if TYPE_CHECKING:
     from nemotron_client.async_client import AsyncClient
     from nemotron_client.client import Client, Stream
+    from nemotron_client.credentials import Tls
     from nemotron_client.stream import AsyncStream
 
 __all__ = [
@@ -16,9 +17,11 @@ __all__ = [
     "AsyncClient",
     "AsyncStream",
     "Client",
+    "DeadlineError",
     "InvalidArgumentError",
     "Segment",
     "Stream",
+    "Tls",
     "Transcript",
     "UnavailableError",
     "Update",
@@ -26,7 +29,13 @@ __all__ = [
 ]
 
 # Loaded on first use: the server's core imports the wire types on hosts that have neither gRPC nor PyAV.
-_MODULES = {"AsyncClient": "async_client", "AsyncStream": "stream", "Client": "client", "Stream": "client"}
+_MODULES = {
+    "AsyncClient": "async_client",
+    "AsyncStream": "stream",
+    "Client": "client",
+    "Stream": "client",
+    "Tls": "credentials",
+}
 
 
 def __getattr__(name: str) -> type:

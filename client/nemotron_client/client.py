@@ -9,6 +9,7 @@ from functools import cache
 from typing import Self, TypeVar, Unpack
 
 from nemotron_client.async_client import AsyncClient, OfflineOptions, Recording, StreamOptions
+from nemotron_client.connection import ConnectionOptions
 from nemotron_client.errors import AsrError
 from nemotron_client.results import Transcript, Update
 from nemotron_client.stream import AsyncStream
@@ -51,11 +52,11 @@ class Stream:
 class Client:
     """A connection to a server's gRPC port, which threads may share; see `AsyncClient`."""
 
-    def __init__(self, url: str = "localhost:8001", *, prefix: str = "", timeout: float | None = None) -> None:
+    def __init__(self, url: str = "localhost:8001", *, prefix: str = "", **options: Unpack[ConnectionOptions]) -> None:
         self._loop, owner = _background_loop()
         if owner != os.getpid():
             raise AsrError("gRPC cannot be used after a fork; start worker processes with the spawn method")
-        self._client = AsyncClient(url, prefix=prefix, timeout=timeout)
+        self._client = AsyncClient(url, prefix=prefix, **options)
 
     def __enter__(self) -> Self:
         return self

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from nemotron_client.cli import Subparsers
+from nemotron_client.connection_arguments import add_connection_arguments
 from nemotron_client.options import Encoding
 
 
@@ -32,8 +33,7 @@ def register(subparsers: Subparsers) -> None:
 
 
 def _add_shared_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--url", default="localhost:8001", help="the server's gRPC address (default: %(default)s)")
-    parser.add_argument("--prefix", default="", help="put before the ensembles' names")
+    add_connection_arguments(parser)
     parser.add_argument("--language", help="such as de, de-DE or German (default: auto)")
     parser.add_argument("--endpoint-ms", type=int, metavar="MS", help="silence that closes a segment (default: 800)")
 

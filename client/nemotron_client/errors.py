@@ -23,3 +23,7 @@ class UnavailableError(AsrError, ConnectionError):
     """The server is full, stopping or out of reach; a later try may succeed."""
 
     code = "UNAVAILABLE"
+
+
+class DeadlineError(UnavailableError):
+    """The client's timeout passed. The server may still be working on the request."""

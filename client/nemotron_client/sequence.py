@@ -3,22 +3,24 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 import grpc
 
 from nemotron_client import wire
-from nemotron_client.errors import UnavailableError
+from nemotron_client.connection import Connection
+from nemotron_client.errors import AsrError, DeadlineError, UnavailableError
 from nemotron_client.options import Parameter
 
 
 class Sequence:
-    def __init__(self, stub: Any, url: str, model: str, timeout: float | None) -> None:
-        self._url, self._model, self._timeout = url, model, timeout
+    def __init__(self, connection: Connection, model: str) -> None:
+        self._url, self._model, self._timeout = connection.url, model, connection.timeout
         # Triton lets a second START join a live sequence, so ids must not collide between clients.
         self._id = 1 + secrets.randbelow(2**63 - 1)
         self._requests: asyncio.Queue[Any] = asyncio.Queue()
-        self._call = stub.ModelStreamInfer(self._outgoing())
+        self._call = connection.open_stream(self._outgoing())
         self.open = False
 
     async def exchange(self, audio: bytes = b"", *, end: bool = False, **parameters: Parameter) -> dict[str, Any]:
@@ -30,7 +32,7 @@ class Sequence:
             async with asyncio.timeout(self._timeout):
                 reply = await self._call.read()
         except TimeoutError:
-            raise UnavailableError(f"no answer from {self._url} within {self._timeout} s") from None
+            raise DeadlineError(f"no answer from {self._url} within {self._timeout} s") from None
         except grpc.aio.AioRpcError as error:
             raise wire.error_from_rpc(error, self._url) from None
         if reply is grpc.aio.EOF:
@@ -40,7 +42,11 @@ class Sequence:
             raise wire.error_from_text(reply.error_message)
         return wire.read_result(reply.infer_response)
 
-    def hang_up(self) -> None:
+    async def close(self) -> None:
+        # Even a rejected START holds one of Triton's sequence slots until END.
+        if self.open:
+            with suppress(AsrError):
+                await self.exchange(end=True)
         self._requests.put_nowait(None)
         self._call.cancel()
 

@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
+from nemotron_client.connection import Connection
 from nemotron_client.errors import AsrError, InvalidArgumentError
 from nemotron_client.options import Options
 from nemotron_client.results import Update
@@ -22,8 +22,8 @@ class AsyncStream:
     _buffer: SendBuffer
     _sender: asyncio.Task[None]
 
-    def __init__(self, connect: Callable[[], Sequence], options: Options, running: set["AsyncStream"]) -> None:
-        self._connect, self._options, self._running = connect, options, running
+    def __init__(self, connection: Connection, model: str, options: Options, running: set["AsyncStream"]) -> None:
+        self._connection, self._model, self._options, self._running = connection, model, options, running
         self._updates: asyncio.Queue[Update | None] = asyncio.Queue()
         self._started = asyncio.Event()
         self._has_work = asyncio.Event()
@@ -99,22 +99,28 @@ class AsyncStream:
 
     async def _run(self) -> None:
         try:
-            sequence = self._connect()
+            # Only START is tried again: after it, the stream's state is on one server.
+            sequence, terms = await self._connection.retrying(self._start)
             try:
-                await self._send_all(sequence)
+                await self._send_all(sequence, terms)
             finally:
-                # Even a rejected START holds one of Triton's sequence slots until END.
-                if sequence.open:
-                    with suppress(AsrError):
-                        await sequence.exchange(end=True)
-                sequence.hang_up()
+                await sequence.close()
         except Exception as error:
             self._stop(error)
         finally:
             self._stop()
 
-    async def _send_all(self, sequence: Sequence) -> None:
-        terms = await sequence.exchange(b"", end=False, **self._options.to_parameters())
+    async def _start(self) -> tuple[Sequence, dict[str, Any]]:
+        if self._stopped:
+            raise AsrError("the stream was closed before it started")
+        sequence = Sequence(self._connection, self._model)
+        try:
+            return sequence, await sequence.exchange(b"", end=False, **self._options.to_parameters())
+        except BaseException:
+            await sequence.close()
+            raise
+
+    async def _send_all(self, sequence: Sequence, terms: dict[str, Any]) -> None:
         self._buffer = SendBuffer(self._options, terms["step_ms"], terms["latency_ms"], terms["idle_timeout_ms"])
         self._started.set()
         while sequence.open:

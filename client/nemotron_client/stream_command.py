@@ -9,6 +9,7 @@ from typing import BinaryIO, cast
 
 from nemotron_client.audio import decode_file
 from nemotron_client.client import Client
+from nemotron_client.connection_arguments import client_arguments
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.live_text import show_updates
 from nemotron_client.microphone import record
@@ -51,7 +52,7 @@ def _read(args: Namespace) -> tuple[Iterable[bytes], Encoding, int]:
 
 
 def _stream(args: Namespace, chunks: Iterable[bytes], encoding: Encoding, sample_rate: int) -> None:
-    with Client(args.url, prefix=args.prefix) as client:
+    with Client(**client_arguments(args)) as client:
         show_updates(
             client.transcribe_stream(
                 chunks,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nemotron_client.async_client import AsyncClient
 from nemotron_client.cli import report
+from nemotron_client.connection_arguments import client_arguments
 from nemotron_client.errors import AsrError
 from nemotron_client.results import Transcript
 from nemotron_client.subtitles import to_srt, to_vtt
@@ -27,7 +28,7 @@ def run(args: Namespace) -> int:
 
 
 async def _transcribe_all(args: Namespace) -> int:
-    client = AsyncClient(args.url, prefix=args.prefix)
+    client = AsyncClient(**client_arguments(args))
     in_flight = asyncio.Semaphore(_FILES_IN_FLIGHT)
 
     async def transcribe(file: Path) -> Transcript | str:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tritonclient.grpc import service_pb2
 
-from nemotron_client.errors import AsrError, InvalidArgumentError, UnavailableError
+from nemotron_client.errors import AsrError, DeadlineError, InvalidArgumentError, UnavailableError
 from nemotron_client.options import Encoding, Parameter
 
 Audio = bytes | bytearray | memoryview | NDArray[Any]
@@ -19,7 +19,7 @@ _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", str: "string_param"
 _ERROR_CLASSES: dict[str, type[AsrError]] = {
     "INVALID_ARGUMENT": InvalidArgumentError,
     "UNAVAILABLE": UnavailableError,
-    "DEADLINE_EXCEEDED": UnavailableError,
+    "DEADLINE_EXCEEDED": DeadlineError,
     "INTERNAL": AsrError,
 }
 _ERROR_TEXT = re.compile(rf"(?:in ensemble '[^']*', )*(?:({'|'.join(_ERROR_CLASSES)}): )?(.*)", re.DOTALL)
@@ -73,6 +73,9 @@ def error_from_text(text: str, status: str = "INTERNAL") -> AsrError:
 
 def error_from_rpc(error: grpc.aio.AioRpcError, url: str) -> AsrError:
     text, status = error.details() or "", error.code().name
+    # Triton's own check of a header answers UNAVAILABLE, though no later try will do better.
+    if status in ("UNAUTHENTICATED", "PERMISSION_DENIED") or text.startswith("This protocol is restricted"):
+        return AsrError(f"{url} refused access ({text}); check the headers and the client certificate")
     if status in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED") and not text.startswith("in ensemble"):
-        return UnavailableError(f"no answer from {url}: {text}")
+        return _ERROR_CLASSES.get(status, UnavailableError)(f"no answer from {url}: {text}")
     return error_from_text(text, status)

@@ -1,0 +1,126 @@
+"""A gRPC channel to one address, with its credentials, deadline and retries."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Iterator
+from functools import cached_property
+from typing import Any, TypedDict, TypeVar
+
+import grpc
+from tritonclient.grpc import service_pb2_grpc
+
+from nemotron_client import wire
+from nemotron_client.credentials import Headers, Tls, as_metadata
+from nemotron_client.errors import AsrError, DeadlineError, InvalidArgumentError, UnavailableError
+from nemotron_client.options import RETRIES
+
+T = TypeVar("T")
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 5.0
+_CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),  # calls fail at once until the next attempt, so retries need it soon
+    ("grpc.min_reconnect_backoff_ms", 5_000),  # despite its name, the time allowed to connect
+    ("grpc.max_reconnect_backoff_ms", 5_000),
+    ("grpc.use_local_subchannel_pool", 1),  # or a new client inherits an old one's wait to reconnect
+]
+
+
+class ConnectionOptions(TypedDict, total=False):
+    timeout: float | None
+    retries: int
+    tls: Tls | bool
+    headers: Headers | None
+
+
+class Connection:
+    def __init__(
+        self,
+        url: str,
+        timeout: float | None = None,
+        retries: int = RETRIES,
+        tls: Tls | bool = False,
+        headers: Headers | None = None,
+    ) -> None:
+        if url.startswith(("http://", "https://", "grpc://", "grpcs://")):
+            raise InvalidArgumentError("the url must be HOST:PORT, with no scheme; TLS is an option of its own")
+        if timeout is not None and not 0 < timeout < 1e9:
+            raise InvalidArgumentError(f"timeout must be a positive number of seconds, not {timeout}")
+        if retries < 0:
+            raise InvalidArgumentError(f"retries must be 0 or more, not {retries}")
+        self.url, self.timeout, self._retries, self._headers = url, timeout, retries, headers
+        self._tls = Tls() if tls is True else tls
+        self._credentials = grpc.ssl_channel_credentials(*self._tls.read()) if self._tls else None
+        if not callable(headers):
+            as_metadata(headers)  # a wrong one is told now, and not with every call
+        self._closed = False
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._channel.close()
+
+    async def infer(self, request: Any) -> dict[str, Any]:
+        """Return the result of a request that leaves no state on the server. One deadline covers all its tries."""
+        clock = asyncio.get_running_loop().time
+        deadline = self.timeout and clock() + self.timeout
+
+        async def attempt() -> dict[str, Any]:
+            seconds_left = deadline and deadline - clock()
+            try:
+                response = await self._stub.ModelInfer(
+                    request, timeout=seconds_left, metadata=as_metadata(self._headers)
+                )
+            except grpc.aio.AioRpcError as error:
+                raise wire.error_from_rpc(error, self.url) from None
+            except asyncio.CancelledError:
+                if (task := asyncio.current_task()) and not task.cancelling():
+                    self._check_open()  # this is how gRPC ends the calls on a channel that is closed
+                raise
+            return wire.read_result(response)
+
+        return await self.retrying(attempt, deadline)
+
+    def open_stream(self, requests: Any) -> Any:
+        return self._stub.ModelStreamInfer(requests, metadata=as_metadata(self._headers))
+
+    async def retrying(self, attempt: Callable[[], Awaitable[T]], deadline: float | None = None) -> T:
+        """Try again while the server is full, stopping or out of reach. Behind a balancer, that asks another one."""
+        for pause in _pauses(self._retries):
+            try:
+                return await attempt()
+            except DeadlineError:
+                raise  # the server may still be at work on it, and a copy would add to the load
+            except UnavailableError:
+                if deadline and asyncio.get_running_loop().time() + pause >= deadline:
+                    raise
+            await asyncio.sleep(pause)
+        return await attempt()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise AsrError("the client is closed; make a new one, or use it inside its `with` block")
+
+    @property
+    def _stub(self) -> Any:
+        self._check_open()
+        return self._open_stub
+
+    @cached_property
+    def _open_stub(self) -> Any:
+        return service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+
+    @cached_property
+    def _channel(self) -> grpc.aio.Channel:
+        """Made on first use, because a channel belongs to the event loop that is running then."""
+        if not self._tls:
+            return grpc.aio.insecure_channel(self.url, _CHANNEL_OPTIONS)
+        name = [("grpc.ssl_target_name_override", self._tls.server_name)] if self._tls.server_name else []
+        return grpc.aio.secure_channel(self.url, self._credentials, [*_CHANNEL_OPTIONS, *name])
+
+
+def _pauses(count: int) -> Iterator[float]:
+    """They double, and are random so that clients that were refused together do not come back together."""
+    pause = _FIRST_PAUSE_SECONDS
+    for _ in range(count):
+        yield pause * random.uniform(0.5, 1)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
