@@ -14,7 +14,7 @@ import pytest
 from client_cases import CLIPS, ROOT, offline_text
 
 PACKAGES = ("nemotron_client", "nemotron_server", "nemotron_export", "nemotron_perf")
-BASE_DEPENDENCIES = "av grpcio ml_dtypes numpy packaging protobuf python-rapidjson tritonclient typing_extensions"
+BASE_DEPENDENCIES = "av grpcio ml_dtypes numpy packaging protobuf python-rapidjson tqdm tritonclient typing_extensions"
 
 
 def run(*command, cwd):

@@ -1,9 +1,10 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 
 from nemotron_client import Segment, Transcript, Word
-from nemotron_client.subtitles import cues, to_srt, to_vtt
+from nemotron_client.subtitles import cues, to_srt, to_text, to_vtt
 
 
 def spoken(text, start=0.0, seconds_per_word=0.3):
@@ -54,3 +55,24 @@ def test_a_cue_ends_with_its_sentence_unless_that_is_too_brief_to_read():
 def test_a_brief_cue_stays_for_a_second_or_until_the_next():
     result = cues(transcript(spoken("Yes."), spoken("No.", start=0.5)))
     assert [(cue.start, cue.end) for cue in result] == [(0.0, 0.5), (0.5, 1.5)]
+
+
+def test_a_long_sentence_breaks_at_a_clause_and_strands_no_word():
+    text = "When the meeting had finally ended, everybody walked down to the station together again."
+    assert [cue.text.replace("\n", " ") for cue in cues(transcript(spoken(text)))] == [
+        "When the meeting had finally ended,",
+        "everybody walked down to the station together again.",
+    ]
+
+
+def test_separate_channels_are_labelled_and_overlap():
+    call = transcript(
+        replace(spoken("I sent it today. Did it come?", seconds_per_word=0.5), channel=1),
+        replace(spoken("Yes.", start=0.5), channel=0),
+    )
+    assert cues(call) == [
+        (0.0, 2.0, "[Channel 1] I sent it today."),
+        (0.5, 1.5, "[Channel 0] Yes."),
+        (2.0, 3.5, "[Channel 1] Did it come?"),
+    ]
+    assert to_text(call) == "[Channel 1] I sent it today. Did it come?\n[Channel 0] Yes.\n"

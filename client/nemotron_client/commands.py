@@ -1,19 +1,25 @@
 """The arguments of `transcribe` and `stream`. What they run is imported only then, to keep --help instant."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from nemotron_client.cli import Subparsers
 from nemotron_client.connection_arguments import add_connection_arguments
-from nemotron_client.options import Encoding
+from nemotron_client.lines import read_lines
+from nemotron_client.options import Channels, Encoding, Options
 
 
 def register(subparsers: Subparsers) -> None:
-    transcribe = subparsers.add_parser("transcribe", help="transcribe audio or video files")
-    transcribe.add_argument("files", metavar="FILE", type=Path, nargs="+")
+    transcribe = subparsers.add_parser("transcribe", help="transcribe audio or video files, folders and manifests")
+    transcribe.add_argument("files", metavar="FILE", type=Path, nargs="+", help="a file, folder or NeMo manifest")
     _add_shared_arguments(transcribe)
     transcribe.add_argument("--format", choices=["text", "json", "srt", "vtt"], default="text")
+    transcribe.add_argument("-o", "--output-dir", type=Path, metavar="DIR", help="write a file for each recording")
+    transcribe.add_argument("--channels", choices=get_args(Channels), help="default: mix")
+    transcribe.add_argument(
+        "--concurrency", type=_count, default=8, metavar="N", help="recordings in flight (default: %(default)s)"
+    )
     transcribe.set_defaults(run=_transcribe)
 
     stream = subparsers.add_parser("stream", help="transcribe a file, stdin or a microphone as a live stream")
@@ -36,6 +42,29 @@ def _add_shared_arguments(parser: ArgumentParser) -> None:
     add_connection_arguments(parser)
     parser.add_argument("--language", help="such as de, de-DE or German (default: auto)")
     parser.add_argument("--endpoint-ms", type=int, metavar="MS", help="silence that closes a segment (default: 800)")
+    parser.add_argument("--boost", action="append", default=[], metavar="PHRASE", help="favour it; may be repeated")
+    parser.add_argument("--boost-file", type=Path, metavar="FILE", help="phrases to favour, one a line")
+    parser.add_argument("--itn", action=BooleanOptionalAction, help="write numbers, dates and amounts as digits")
+    parser.add_argument(
+        "--collapse-repeats", action=BooleanOptionalAction, help="keep one of a word that comes 3 or more times running"
+    )
+
+
+def shared_options(args: Namespace) -> dict[str, Any]:
+    """Return the SDK's options for the arguments that both commands have, checked before any audio is read."""
+    phrases = list(args.boost)
+    if args.boost_file:
+        phrases += [phrase for line in read_lines(args.boost_file) if (phrase := line.strip())]
+    options = {name: getattr(args, name) for name in ("language", "endpoint_ms", "itn", "collapse_repeats")}
+    options["boost"] = phrases or None
+    Options.from_parameters(Options(**options).to_parameters())
+    return options
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError("must be a whole number from 1")
+    return int(text)
 
 
 def _transcribe(args: Namespace) -> int:

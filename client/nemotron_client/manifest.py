@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -16,11 +15,11 @@ import numpy as np
 
 from nemotron_client.audio import Samples, decode_file
 from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.lines import locate, read_lines
 from nemotron_client.options import SAMPLE_RATE
 
 # Where the last two differ, the row is for translation and its speech is in the source language.
 _LANGUAGE_KEYS = ("lang", "source_lang", "target_lang")
-_LINE_END = re.compile(r"\r\n?|\n")  # splitlines() would also cut at separators that JSON allows in a string
 
 _decoding = threading.Lock()  # or rows read at the same time would each decode their shared recording
 
@@ -40,7 +39,7 @@ class Entry:
 
     @property
     def location(self) -> str:
-        return _location(self.manifest, self.line)
+        return locate(self.manifest, self.line)
 
     def audio(self) -> Path | Samples:
         """Return what `transcribe` takes: the file, or the samples of the row's part. Decoding a part blocks."""
@@ -64,17 +63,10 @@ class Entry:
 
 def read_manifest(manifest: Path) -> list[Entry]:
     """Return every row, or raise an error that names the first bad line."""
-    data = manifest.read_bytes()
-    try:
-        lines = _LINE_END.split(data.decode(json.detect_encoding(data)))
-    except UnicodeDecodeError as error:
-        number = error.object.count(b"\n", 0, error.start) + 1
-        raise InvalidArgumentError(f"{_location(manifest, number)}: not UTF-8 ({error.reason})") from None
     entries = []
-    for number, line in enumerate(lines, 1):
-        # Manifests that were joined end to end have a byte-order mark at each joint.
-        if row := line.removeprefix("\ufeff").strip():
-            with naming(_location(manifest, number)):
+    for number, line in enumerate(read_lines(manifest), 1):
+        if row := line.strip():
+            with naming(locate(manifest, number)):
                 entries.append(_entry(manifest, number, row))
     if not entries:
         raise InvalidArgumentError(f"{manifest} has no rows")
@@ -88,10 +80,6 @@ def naming(location: str) -> Iterator[None]:
         yield
     except (OSError, ValueError) as error:
         raise InvalidArgumentError(f"{location}: {error}") from None
-
-
-def _location(manifest: Path, line: int) -> str:
-    return f"{manifest}, line {line}"
 
 
 def _entry(manifest: Path, line: int, text: str) -> Entry:

@@ -9,6 +9,7 @@ from typing import BinaryIO, cast
 
 from nemotron_client.audio import decode_file
 from nemotron_client.client import Client
+from nemotron_client.commands import shared_options
 from nemotron_client.connection_arguments import client_arguments
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.live_text import show_updates
@@ -58,10 +59,9 @@ def _stream(args: Namespace, chunks: Iterable[bytes], encoding: Encoding, sample
                 chunks,
                 encoding=encoding,
                 sample_rate=sample_rate,
-                language=args.language,
                 latency_ms=args.latency_ms,
                 context=args.context,
-                endpoint_ms=args.endpoint_ms,
+                **shared_options(args),
             )
         )
 

@@ -1,8 +1,10 @@
-"""Transcripts as SRT and WebVTT, in cues short enough to read."""
+"""Transcripts as plain text, and as SRT and WebVTT in cues short enough to read."""
 
 import html
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from nemotron_client.results import Transcript, Word
@@ -12,6 +14,8 @@ LINE_CHARACTERS = 42
 CUE_LINES = 2
 MAX_CUE_SECONDS = 7.0
 MIN_CUE_SECONDS = 1.0
+
+_PAUSE_SECONDS = 0.3
 
 
 class Cue(NamedTuple):
@@ -34,32 +38,61 @@ def to_vtt(transcript: Transcript) -> str:
     )
 
 
-def cues(transcript: Transcript) -> Iterator[Cue]:
-    groups = [group for segment in transcript.segments for group in _groups(segment.words)]
+def to_text(transcript: Transcript) -> str:
+    """One line, or with separate channels a labelled line for each segment."""
+    if all(segment.channel is None for segment in transcript.segments):
+        return f"{transcript.text}\n"
+    return "".join(f"{_label(segment.channel)}{segment.text}\n" for segment in transcript.segments)
+
+
+def cues(transcript: Transcript) -> list[Cue]:
+    """In order of their starts. The cues of different channels overlap where their speakers do."""
+    channels = dict.fromkeys(segment.channel for segment in transcript.segments)
+    return sorted((cue for channel in channels for cue in _cues(transcript, channel)), key=lambda cue: cue.start)
+
+
+def _cues(transcript: Transcript, channel: int | None) -> Iterator[Cue]:
+    label = _label(channel)
+    sentences = (words for s in transcript.segments if s.channel == channel for words in _sentences(s.words))
+    groups = [group for words in sentences for group in _split(words, label)]
     for index, words in enumerate(groups, 1):
         next_start = groups[index][0].start if index < len(groups) else float("inf")
         end = min(max(words[-1].end, words[0].start + MIN_CUE_SECONDS), next_start)
-        yield Cue(words[0].start, end, "\n".join(_lines(words)))
+        yield Cue(words[0].start, end, "\n".join(_lines(words, label)))
 
 
-def _groups(words: Sequence[Word]) -> Iterator[list[Word]]:
-    group: list[Word] = []
-    for word in words:
-        if group and _starts_new_cue(group, word):
-            yield group
-            group = []
-        group.append(word)
-    if group:
-        yield group
+def _label(channel: int | None) -> str:
+    return "" if channel is None else f"[Channel {channel}] "
 
 
-def _starts_new_cue(group: list[Word], word: Word) -> bool:
-    sentence_ended = group[-1].word.endswith((".", "?", "!")) and word.start - group[0].start >= MIN_CUE_SECONDS
-    return sentence_ended or word.end - group[0].start > MAX_CUE_SECONDS or len(_lines([*group, word])) > CUE_LINES
+def _sentences(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
+    """A sentence that is too brief to read stays with the next."""
+    first = 0
+    for index, (word, following) in enumerate(pairwise(words), 1):
+        if word.word.endswith((".", "?", "!")) and following.start - words[first].start >= MIN_CUE_SECONDS:
+            yield words[first:index]
+            first = index
+    if words:
+        yield words[first:]
 
 
-def _lines(words: Sequence[Word]) -> list[str]:
-    text = " ".join(word.word for word in words)
+def _split(words: Sequence[Word], label: str) -> list[Sequence[Word]]:
+    """Halve what is too long, at a clause or a pause near its middle. Filling each cue would strand the last word."""
+    fits = words[-1].end - words[0].start <= MAX_CUE_SECONDS and len(_lines(words, label)) <= CUE_LINES
+    if fits or len(words) == 1:
+        return [words]
+
+    def merit(cut: int) -> tuple[bool, bool, float]:
+        paused = words[cut].start - words[cut - 1].end >= _PAUSE_SECONDS
+        return words[cut - 1].word.endswith((",", ";", ":")), paused, -abs(cut - len(words) / 2)
+
+    third = math.ceil(len(words) / 3)
+    cut = max(range(third, len(words) - third + 1), key=merit)
+    return _split(words[:cut], label) + _split(words[cut:], label)
+
+
+def _lines(words: Sequence[Word], label: str) -> list[str]:
+    text = label + " ".join(word.word for word in words)
     return textwrap.wrap(text, LINE_CHARACTERS, break_long_words=False, break_on_hyphens=False)
 
 
