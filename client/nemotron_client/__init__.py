@@ -4,18 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from nemotron_client.errors import AsrError, DeadlineError, InvalidArgumentError, UnavailableError
-from nemotron_client.results import Segment, Transcript, Update, Word
+from nemotron_client.results import Segment, Transcript, TranslatedSegment, Translation, Update, Word
 
 if TYPE_CHECKING:
     from nemotron_client.async_client import AsyncClient
     from nemotron_client.client import Client, Stream
     from nemotron_client.credentials import Tls
     from nemotron_client.stream import AsyncStream
+    from nemotron_client.translation.settings import TranslationSettings
+    from nemotron_client.translation.translator import AsyncTranslator, Translator
 
 __all__ = [
     "AsrError",
     "AsyncClient",
     "AsyncStream",
+    "AsyncTranslator",
     "Client",
     "DeadlineError",
     "InvalidArgumentError",
@@ -23,6 +26,10 @@ __all__ = [
     "Stream",
     "Tls",
     "Transcript",
+    "TranslatedSegment",
+    "Translation",
+    "TranslationSettings",
+    "Translator",
     "UnavailableError",
     "Update",
     "Word",
@@ -35,6 +42,9 @@ _MODULES = {
     "Client": "client",
     "Stream": "client",
     "Tls": "credentials",
+    "AsyncTranslator": "translation.translator",
+    "TranslationSettings": "translation.settings",
+    "Translator": "translation.translator",
 }
 
 

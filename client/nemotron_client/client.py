@@ -1,21 +1,17 @@
 """The blocking client: the asyncio one, run on a background thread that also keeps paused streams alive."""
 
 import asyncio
-import os
 import sys
 import threading
-from collections.abc import Awaitable, Generator, Iterable, Iterator
-from functools import cache
-from typing import Self, TypeVar, Unpack
+from collections.abc import Generator, Iterable, Iterator
+from typing import Self, Unpack
 
 from nemotron_client.async_client import AsyncClient, OfflineOptions, Recording, StreamOptions
+from nemotron_client.background import background_loop, wait
 from nemotron_client.connection import ConnectionOptions
-from nemotron_client.errors import AsrError
 from nemotron_client.results import Transcript, Update
 from nemotron_client.stream import AsyncStream
 from nemotron_client.wire import Audio
-
-T = TypeVar("T")
 
 
 class Stream:
@@ -25,7 +21,7 @@ class Stream:
         self._stream, self._loop = stream, loop
 
     def __enter__(self) -> Self:
-        _wait(self._stream.__aenter__(), self._loop)
+        wait(self._stream.__aenter__(), self._loop)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -34,28 +30,26 @@ class Stream:
             self.close()
 
     def __iter__(self) -> Iterator[Update]:
-        return iter(lambda: _wait(anext(self._stream, None), self._loop), None)
+        return iter(lambda: wait(anext(self._stream, None), self._loop), None)
 
     def push(self, audio: Audio) -> None:
-        _wait(self._stream.push(audio), self._loop)
+        wait(self._stream.push(audio), self._loop)
 
     def finalize(self) -> None:
-        _wait(self._stream.finalize(), self._loop)
+        wait(self._stream.finalize(), self._loop)
 
     def end(self) -> None:
-        _wait(self._stream.end(), self._loop)
+        wait(self._stream.end(), self._loop)
 
     def close(self, error: Exception | None = None) -> None:
-        _wait(self._stream.close(error), self._loop)
+        wait(self._stream.close(error), self._loop)
 
 
 class Client:
     """A connection to a server's gRPC port, which threads may share; see `AsyncClient`."""
 
     def __init__(self, url: str = "localhost:8001", *, prefix: str = "", **options: Unpack[ConnectionOptions]) -> None:
-        self._loop, owner = _background_loop()
-        if owner != os.getpid():
-            raise AsrError("gRPC cannot be used after a fork; start worker processes with the spawn method")
+        self._loop = background_loop()
         self._client = AsyncClient(url, prefix=prefix, **options)
 
     def __enter__(self) -> Self:
@@ -65,11 +59,11 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        _wait(self._client.close(), self._loop)
+        wait(self._client.close(), self._loop)
 
     def transcribe(self, audio: Recording, **options: Unpack[OfflineOptions]) -> Transcript:
         """Transcribe a file, its bytes, or mono samples (int16, or floats within [-1, 1])."""
-        return _wait(self._client.transcribe(audio, **options), self._loop)
+        return wait(self._client.transcribe(audio, **options), self._loop)
 
     def stream(self, **options: Unpack[StreamOptions]) -> Stream:
         """Return a stream to enter with `with`. Its audio is pcm_s16le at 16 kHz unless the options differ."""
@@ -92,21 +86,3 @@ def _feed(stream: Stream, chunks: Iterable[Audio]) -> None:
         stream.end()
     except Exception as error:
         stream.close(error)
-
-
-@cache
-def _background_loop() -> tuple[asyncio.AbstractEventLoop, int]:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="nemotron-client", daemon=True).start()
-    return loop, os.getpid()
-
-
-def _wait(work: Awaitable[T], loop: asyncio.AbstractEventLoop) -> T:
-    async def run() -> T:
-        return await work
-
-    future = asyncio.run_coroutine_threadsafe(run(), loop)
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # after Ctrl-C, the work must not go on behind the caller's back

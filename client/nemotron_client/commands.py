@@ -8,6 +8,7 @@ from nemotron_client.cli import Subparsers
 from nemotron_client.connection_arguments import add_connection_arguments
 from nemotron_client.lines import read_lines
 from nemotron_client.options import Channels, Encoding, Options
+from nemotron_client.translation.arguments import add_translation_arguments
 
 
 def register(subparsers: Subparsers) -> None:
@@ -35,6 +36,7 @@ def register(subparsers: Subparsers) -> None:
     stream.add_argument("--encoding", choices=get_args(Encoding), help="default: file, but pcm_s16le for stdin")
     stream.add_argument("--sample-rate", type=int, metavar="HZ", help="of raw audio (default: 16000; G.711: 8000)")
     stream.add_argument("--realtime", action="store_true", help="send the audio no faster than it plays")
+    add_translation_arguments(stream)
     stream.set_defaults(run=_stream)
 
 

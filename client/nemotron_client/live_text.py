@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from nemotron_client.results import Update
 
-_DIM, _NORMAL, _ERASE_TO_LINE_END = "\x1b[2m", "\x1b[0m", "\x1b[K"
+DIM, NORMAL, _ERASE_TO_LINE_END = "\x1b[2m", "\x1b[0m", "\x1b[K"
 
 
 def show_updates(updates: Iterable[Update]) -> None:
@@ -32,6 +32,6 @@ def show_in_terminal(updates: Iterable[Update]) -> None:
                 print(f"\r{line[:cut]}{_ERASE_TO_LINE_END}")
                 line = line[cut:].lstrip()
             tentative = update.tentative[: width - len(line)]
-            print(f"\r{line}{_DIM}{tentative}{_NORMAL}{_ERASE_TO_LINE_END}", end="", flush=True)
+            print(f"\r{line}{DIM}{tentative}{NORMAL}{_ERASE_TO_LINE_END}", end="", flush=True)
     finally:
         print(f"\r{line}{_ERASE_TO_LINE_END}")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from nemotron_client.errors import AsrError
+
 
 @dataclass(frozen=True)
 class Word:
@@ -58,6 +60,26 @@ class Update:
             final=final,
             endpoint=result.get("endpoint"),
         )
+
+
+@dataclass(frozen=True)
+class TranslatedSegment:
+    """An utterance and its translation."""
+
+    source: str
+    text: str
+    complete: bool  # false if the LLM failed; `text` is then what had been committed
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A translation's progress after one answer from the LLM."""
+
+    delta: str  # as in `Update`: never revised, with its own spaces
+    tentative: str
+    audio_end: float  # of the update whose text was translated
+    segments: tuple[TranslatedSegment, ...]  # those finished now
+    error: AsrError | None
 
 
 def _segments(result: dict[str, Any]) -> tuple[Segment, ...]:

@@ -11,10 +11,13 @@ from nemotron_client.audio import decode_file
 from nemotron_client.client import Client
 from nemotron_client.commands import shared_options
 from nemotron_client.connection_arguments import client_arguments
-from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.errors import AsrError, InvalidArgumentError
 from nemotron_client.live_text import show_updates
 from nemotron_client.microphone import record
 from nemotron_client.options import SAMPLE_BYTES, SAMPLE_RATE, Encoding, default_sample_rate
+from nemotron_client.results import Update
+from nemotron_client.translation.arguments import translation_settings
+from nemotron_client.translation.display import show_translation
 
 _PACKET_SECONDS = 0.02
 _WAV_HEADER_BYTES = 12  # "RIFF", a length, "WAVE"
@@ -54,7 +57,8 @@ def _read(args: Namespace) -> tuple[Iterable[bytes], Encoding, int]:
 
 def _stream(args: Namespace, chunks: Iterable[bytes], encoding: Encoding, sample_rate: int) -> None:
     with Client(**client_arguments(args)) as client:
-        show_updates(
+        _show(
+            args,
             client.transcribe_stream(
                 chunks,
                 encoding=encoding,
@@ -62,8 +66,22 @@ def _stream(args: Namespace, chunks: Iterable[bytes], encoding: Encoding, sample
                 latency_ms=args.latency_ms,
                 context=args.context,
                 **shared_options(args),
-            )
+            ),
         )
+
+
+def _show(args: Namespace, updates: Iterable[Update]) -> None:
+    if not (settings := translation_settings(args)):
+        show_updates(updates)
+        return
+    if args.translate_to is None:
+        raise InvalidArgumentError("translation needs --translate-to")
+    from nemotron_client.translation.translator import Translator  # its HTTP client is slow to import
+
+    with Translator(settings) as translator:
+        events = translator.translate(updates, source=args.language, target=args.translate_to)
+        if failed := show_translation(events, args.language or "auto", args.translate_to):
+            raise AsrError(f"the translation is incomplete; utterances that failed: {failed}")
 
 
 def in_real_time(chunks: Iterable[bytes], bytes_per_second: int) -> Iterator[bytes]:

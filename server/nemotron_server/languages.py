@@ -2,15 +2,9 @@
 
 from typing import NamedTuple
 
-from babel import Locale
-
 from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.languages import language_key, parse_language
 from nemotron_server.config import ModelConfig
-
-_ENGLISH = Locale("en")
-_NOT_LANGUAGES = {"mul", "und", "zxx", "root"}
-_CODES = {code for code in map(str, _ENGLISH.languages) if "_" not in code} - _NOT_LANGUAGES
-_CODE_BY_NAME = {_ENGLISH.languages[code].lower(): code for code in _CODES}
 
 
 class Prompt(NamedTuple):
@@ -25,11 +19,8 @@ class Languages:
 
     def resolve(self, language: str) -> Prompt:
         """Accept `de`, `de-DE` or `German` in any case. The bare code's prompt wins over a locale's own."""
-        key = language.strip().lower().replace("_", "-")
-        code, *subtags = (key if key in _CODES else _CODE_BY_NAME.get(key, key)).split("-")
-        real = code in _CODES and all(
-            tag.upper() in _ENGLISH.territories or tag.title() in _ENGLISH.scripts for tag in subtags
-        )
+        key, parsed = language_key(language), parse_language(language)
+        code, real = parsed.code, parsed.real
         if not self._slots:
             if real or key == "auto":
                 return Prompt(0, None)

@@ -1,0 +1,1 @@
+"""Live translation of a stream's transcript, by an LLM behind an OpenAI-compatible server."""
