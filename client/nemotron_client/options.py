@@ -13,6 +13,7 @@ Channels = Literal["mix", "separate"]
 Parameter = str | int | bool
 
 SAMPLE_RATE = 16_000  # what the models hear
+MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 4_000, 384_000
 MAX_CONTEXT_FRAMES = 256
 MAX_CHUNK_SECONDS = 30
 MAX_PHRASES, MAX_PHRASE_LENGTH = 1000, 100
@@ -152,7 +153,7 @@ def _flag(value: object) -> bool:
 
 _PARSERS: dict[str, Callable[[object], Any]] = {
     "encoding": partial(_one_of, choices=get_args(Encoding)),
-    "sample_rate": partial(_whole_number, low=4_000, high=384_000),
+    "sample_rate": partial(_whole_number, low=MIN_SAMPLE_RATE, high=MAX_SAMPLE_RATE),
     "language": _language,
     "latency_ms": partial(_whole_number, low=1, high=80 * MAX_CONTEXT_FRAMES),
     "context": _context,
