@@ -59,6 +59,13 @@ def test_transcribe_takes_files_and_samples(client, audio):
     assert " ".join(word.word for segment in transcript.segments for word in segment.words) == transcript.text
 
 
+def test_a_stream_tells_what_the_model_offers(client):
+    with client.stream(latency_ms=560) as stream:
+        assert (stream.terms.latency_ms, stream.terms.step_ms) == (560, 160)
+        assert stream.terms.latencies_ms == (2080, 1120, 560, 320, 240, 160)
+        assert {"auto", "de"} <= set(stream.terms.languages)
+
+
 def test_threads_share_a_client(client):
     languages = ["en", "de", "fr", "auto"]
     with ThreadPoolExecutor() as pool:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from nemotron_client.errors import AsrError, DeadlineError, InvalidArgumentError, UnavailableError
-from nemotron_client.results import Segment, Transcript, TranslatedSegment, Translation, Update, Word
+from nemotron_client.results import Segment, Terms, Transcript, TranslatedSegment, Translation, Update, Word
 
 if TYPE_CHECKING:
     from nemotron_client.async_client import AsyncClient
@@ -24,6 +24,7 @@ __all__ = [
     "InvalidArgumentError",
     "Segment",
     "Stream",
+    "Terms",
     "Tls",
     "Transcript",
     "TranslatedSegment",

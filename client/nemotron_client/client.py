@@ -9,7 +9,7 @@ from typing import Self, Unpack
 from nemotron_client.async_client import AsyncClient, OfflineOptions, Recording, StreamOptions
 from nemotron_client.background import background_loop, wait
 from nemotron_client.connection import ConnectionOptions
-from nemotron_client.results import Transcript, Update
+from nemotron_client.results import Terms, Transcript, Update
 from nemotron_client.stream import AsyncStream
 from nemotron_client.wire import Audio
 
@@ -31,6 +31,10 @@ class Stream:
 
     def __iter__(self) -> Iterator[Update]:
         return iter(lambda: wait(anext(self._stream, None), self._loop), None)
+
+    @property
+    def terms(self) -> Terms:
+        return self._stream.terms
 
     def push(self, audio: Audio) -> None:
         wait(self._stream.push(audio), self._loop)

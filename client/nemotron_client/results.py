@@ -38,6 +38,22 @@ class Transcript:
 
 
 @dataclass(frozen=True)
+class Terms:
+    """The answer to a stream's start: how this one runs, and what others may ask for."""
+
+    step_ms: int
+    latency_ms: int
+    idle_timeout_ms: int
+    latencies_ms: tuple[int, ...]  # longest first
+    languages: tuple[str, ...]  # the model's prompts; without any, it accepts every language
+
+    @classmethod
+    def from_wire(cls, result: dict[str, Any]) -> Self:
+        choices = tuple(result["latencies_ms"]), tuple(result["languages"])
+        return cls(result["step_ms"], result["latency_ms"], result["idle_timeout_ms"], *choices)
+
+
+@dataclass(frozen=True)
 class Update:
     """A stream's answer to one request."""
 

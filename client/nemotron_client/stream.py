@@ -8,7 +8,7 @@ from typing import Any, Self
 from nemotron_client.connection import Connection
 from nemotron_client.errors import AsrError, InvalidArgumentError
 from nemotron_client.options import Options
-from nemotron_client.results import Update
+from nemotron_client.results import Terms, Update
 from nemotron_client.send_buffer import Chunk, SendBuffer
 from nemotron_client.sequence import Sequence
 from nemotron_client.wire import Audio, as_bytes
@@ -19,6 +19,7 @@ _KEEP_ALIVE = Chunk()
 class AsyncStream:
     """Made by `AsyncClient.stream`. Entering it starts the stream; leaving it drops what has not been sent."""
 
+    terms: Terms  # known once it is entered
     _buffer: SendBuffer
     _sender: asyncio.Task[None]
 
@@ -100,9 +101,9 @@ class AsyncStream:
     async def _run(self) -> None:
         try:
             # Only START is tried again: after it, the stream's state is on one server.
-            sequence, terms = await self._connection.retrying(self._start)
+            sequence, answer = await self._connection.retrying(self._start)
             try:
-                await self._send_all(sequence, terms)
+                await self._send_all(sequence, Terms.from_wire(answer))
             finally:
                 await sequence.close()
         except Exception as error:
@@ -120,11 +121,12 @@ class AsyncStream:
             await sequence.close()
             raise
 
-    async def _send_all(self, sequence: Sequence, terms: dict[str, Any]) -> None:
-        self._buffer = SendBuffer(self._options, terms["step_ms"], terms["latency_ms"], terms["idle_timeout_ms"])
+    async def _send_all(self, sequence: Sequence, terms: Terms) -> None:
+        self.terms = terms
+        self._buffer = SendBuffer(self._options, terms.step_ms, terms.latency_ms, terms.idle_timeout_ms)
         self._started.set()
         while sequence.open:
-            chunk = await self._next_chunk(keep_alive_seconds=terms["idle_timeout_ms"] / 4000)
+            chunk = await self._next_chunk(keep_alive_seconds=terms.idle_timeout_ms / 4000)
             if self._stopped:
                 return
             self._has_room.set()

@@ -18,9 +18,9 @@ from nemotron_client.options import SAMPLE_BYTES, SAMPLE_RATE, Encoding, default
 from nemotron_client.results import Update
 from nemotron_client.translation.arguments import translation_settings
 from nemotron_client.translation.display import show_translation
+from nemotron_client.wire import WAV_HEADER_BYTES, is_wav
 
 _PACKET_SECONDS = 0.02
-_WAV_HEADER_BYTES = 12  # "RIFF", a length, "WAVE"
 
 
 def run(args: Namespace) -> None:
@@ -38,8 +38,8 @@ def _read(args: Namespace) -> tuple[Iterable[bytes], Encoding, int]:
     source: BinaryIO = io.FileIO(sys.stdin.fileno() if args.file == "-" else args.file)
     encoding: Encoding = args.encoding or "file"
     if args.file == "-" and not args.encoding:
-        source = cast(BinaryIO, peeked := _PeekedPipe(source, _WAV_HEADER_BYTES))
-        encoding = "file" if peeked.head[:4] in (b"RIFF", b"RF64") and peeked.head[8:] == b"WAVE" else "pcm_s16le"
+        source = cast(BinaryIO, peeked := _PeekedPipe(source, WAV_HEADER_BYTES))
+        encoding = "file" if is_wav(peeked.head) else "pcm_s16le"
 
     chunks: Iterable[bytes]
     if encoding == "file":

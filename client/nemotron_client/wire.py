@@ -15,6 +15,8 @@ from nemotron_client.options import Encoding, Parameter
 
 Audio = bytes | bytearray | memoryview | NDArray[Any]
 
+WAV_HEADER_BYTES = 12  # "RIFF", a length, "WAVE"
+
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", str: "string_param"}
 _ERROR_CLASSES: dict[str, type[AsrError]] = {
     "INVALID_ARGUMENT": InvalidArgumentError,
@@ -31,6 +33,10 @@ def encoding_of(samples: NDArray[Any]) -> Encoding:
             f"samples must be one channel of int16 or floats, shape (n,), not {samples.dtype} of shape {samples.shape}"
         )
     return "pcm_s16le" if samples.dtype == np.int16 else "pcm_f32le"
+
+
+def is_wav(head: bytes) -> bool:
+    return head[:4] in (b"RIFF", b"RF64") and head[8:WAV_HEADER_BYTES] == b"WAVE"
 
 
 def as_bytes(audio: Audio, encoding: Encoding | None) -> bytes:

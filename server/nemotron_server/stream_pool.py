@@ -14,6 +14,7 @@ from nemotron_server.recognizer import Recognizer
 from nemotron_server.stream import Step, Stream
 from nemotron_server.transcript import Json
 from nemotron_server.vocabulary import Vocabulary
+from nemotron_server.windows import latencies_of
 
 StreamId = int | str
 
@@ -43,6 +44,11 @@ class StreamPool:
         self._max_streams, self._idle_seconds = max_streams, idle_seconds
         self._languages = Languages(recognizer.config)
         self._vocabulary = Vocabulary(recognizer.config.pieces)
+        self._terms = {
+            "idle_timeout_ms": round(1000 * idle_seconds),
+            "latencies_ms": sorted(latencies_of(recognizer.config), reverse=True),
+            "languages": sorted(recognizer.config.prompts),
+        }
         self._free_slots = list(range(FIRST_SLOT, FIRST_SLOT + max_streams))
         # A stream that was refused, or that failed, is kept as its error until it ends.
         self._streams: dict[StreamId, Stream | AsrError] = {}
@@ -106,8 +112,7 @@ class StreamPool:
         except AsrError as error:
             return self._fail(chunk.stream_id, error)
         if chunk.start:
-            result |= {"step_ms": stream.step_ms, "latency_ms": stream.latency_ms}
-            result["idle_timeout_ms"] = round(1000 * self._idle_seconds)
+            result |= {"step_ms": stream.step_ms, "latency_ms": stream.latency_ms} | self._terms
         return result
 
     def _open(self, options: Options) -> Stream:

@@ -24,11 +24,14 @@ _ROOM_SAMPLES = 50 * FRAME_SAMPLES  # so that a window's audio is copied every 4
 _MEL_REACH = 200  # samples that a mel frame reads past its centre, and so a causal frame past its start
 
 
+def latencies_of(config: ModelConfig) -> dict[int, Context]:
+    return {mask.chunk * FRAME_MS: mask for mask in config.cached_masks} if config.cache_aware else LATENCIES
+
+
 def choose_context(config: ModelConfig, options: Options) -> Context:
-    latencies, default, remedy = LATENCIES, _BUFFERED_DEFAULT_MS, "; for another, send context"
+    latencies, default, remedy = latencies_of(config), _BUFFERED_DEFAULT_MS, "; for another, send context"
     if config.cache_aware:
-        latencies, remedy = {mask.chunk * FRAME_MS: mask for mask in config.cached_masks}, ""
-        default = _CACHED_DEFAULT_MS if _CACHED_DEFAULT_MS in latencies else next(iter(latencies))
+        default, remedy = _CACHED_DEFAULT_MS if _CACHED_DEFAULT_MS in latencies else next(iter(latencies)), ""
     listed = ", ".join(map(str, sorted(latencies, reverse=True)))
     if options.context and config.cache_aware:
         raise InvalidArgumentError(f"a cache-aware model takes no context; set latency_ms to one of {listed}")

@@ -2,22 +2,20 @@
 
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import grpc
 import numpy as np
 from tritonclient.grpc import service_pb2_grpc
 
-from nemotron_client import wire
+from nemotron_client import Client, wire
 from nemotron_client.audio import Samples
-from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.options import SAMPLE_RATE, Parameter
 
 BYTES_PER_SECOND = 2 * SAMPLE_RATE
 SERVICE = "/inference.GRPCInferenceService"
 
-_CANDIDATE_LATENCIES_MS = range(80, 2081, 80)
 _PROBE_TIMEOUT_SECONDS = 60
 
 
@@ -64,8 +62,6 @@ def operating_point(url: str, latency_ms: int | None = None, prefix: str = "") -
 
 def operating_points(url: str, prefix: str = "") -> list[OperatingPoint]:
     """Every latency that the server accepts, longest first."""
-    points = {operating_point(url, None, prefix)}  # a wrong prefix fails here, and is not taken for a refusal
-    for latency_ms in _CANDIDATE_LATENCIES_MS:
-        with suppress(InvalidArgumentError):
-            points.add(operating_point(url, latency_ms, prefix))
-    return sorted(points, reverse=True)
+    with Client(url, prefix=prefix, timeout=_PROBE_TIMEOUT_SECONDS) as client, client.stream() as stream:
+        latencies_ms = stream.terms.latencies_ms
+    return [operating_point(url, latency_ms, prefix) for latency_ms in latencies_ms]
