@@ -9,9 +9,13 @@ import pytest
 from nemo_cases import pcm
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.options import Options
+from nemotron_client.raw_audio import RawAudio
+from nemotron_client.recording import Recording
 from nemotron_export.speech import CLIPS, read_clip
-from nemotron_server.raw_audio import RawAudio
-from nemotron_server.recording import decode_recording
+
+
+def decode_recording(data, options, max_seconds):
+    return np.concatenate(list(Recording(io.BytesIO(data), options, max_seconds).track(0)))
 
 
 def wav(samples, rate):

@@ -166,7 +166,7 @@ def test_a_tensorrt_repository_says_why_it_cannot_load_here(existing):
 
 def test_a_moved_repository_serves_two_models_with_defaults_from_config(existing):
     export(str(FIXTURES / "tdt.nemo"), existing, "torch", plan=Plan(["offline"], prefix="tdt_"))
-    edit_config(existing, "offline_recognizer", '"auto"', '"fr"')
+    edit_config(existing, "audio_frontend", '"auto"', '"fr"')
     edit_config(existing, "streaming_recognizer", '"64"', '"1"')
     edit_config(
         existing,

@@ -1,14 +1,11 @@
 """asr_offline on the real server, through stock clients."""
 
-from itertools import pairwise
-
 import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
 from nemo_cases import BUFFERED, CACHED, audio, cases, pcm, spaced
-from nemotron_export.speech import CLIPS, all_speech, read_clip
-from nemotron_server.offline import cut_points
+from nemotron_export.speech import CLIPS, all_speech
 from stock_client import StockClient, at_once, timed_words, words
 
 WAV = (CLIPS / "en-dashwood.wav").read_bytes()
@@ -89,27 +86,3 @@ def test_bad_requests_fail_alone_with_their_cause(server):
         assert ".py" not in failure.value.message()
 
     at_once(check, [request for bad in BAD_REQUESTS for request in (bad, (WAV, {}, None))])
-
-
-def test_a_long_recording_is_its_pieces_with_absolute_times(server):
-    client, samples = StockClient(server("unified")), np.tile(all_speech(), 3)
-    cuts = cut_points(samples, 40 * 16000)
-    expected = []
-    for start, end in pairwise(cuts):
-        piece = client.transcribe(pcm(samples[start:end]), encoding="pcm_s16le")
-        expected += [round(word["start"] + start / 16000, 3) for word in words([piece])]
-    whole = client.transcribe(pcm(samples), encoding="pcm_s16le")
-    assert len(cuts) > 3
-    starts = [word["start"] for word in words([whole])]
-    assert set(starts) <= set(expected)
-    assert len(starts) > len(expected) - len(cuts)  # punctuation that opens a piece joins the word before it
-
-
-def test_long_recordings_are_cut_at_pauses():
-    sentence, pause = read_clip("en-dashwood"), np.zeros(8000, np.float32)
-    samples = np.tile(np.concatenate([sentence, pause]), 20)
-    cuts = cut_points(samples, 40 * 16000)
-    assert (cuts[0], cuts[-1]) == (0, len(samples))
-    assert all(7 * 16000 <= length <= 30.1 * 16000 for length in np.diff(cuts))
-    assert not any(samples[cut - 800 : cut + 800].any() for cut in cuts[1:-1])
-    assert cut_points(samples[: 40 * 16000], 40 * 16000) == [0, 40 * 16000]

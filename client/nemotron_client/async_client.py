@@ -1,6 +1,7 @@
 """The asyncio client. The blocking one wraps it."""
 
 import asyncio
+import io
 from collections.abc import AsyncGenerator, AsyncIterable
 from dataclasses import replace
 from os import PathLike
@@ -13,13 +14,12 @@ from nemotron_client import wire
 from nemotron_client.connection import Connection, ConnectionOptions
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.options import SAMPLE_BYTES, Channels, Encoding, Options, default_sample_rate
-from nemotron_client.results import Transcript, Update
+from nemotron_client.parts import MAX_WHOLE_BYTES, transcribe_in_parts
+from nemotron_client.results import Json, Transcript, Update
 from nemotron_client.stream import AsyncStream
 from nemotron_client.wire import Audio
 
 Recording = str | PathLike[str] | Audio
-
-_MAX_AUDIO_BYTES = 2_000_000_000  # a protobuf message must stay under 2 GiB
 
 
 class _SharedOptions(TypedDict, total=False):
@@ -66,14 +66,18 @@ class AsyncClient:
     async def transcribe(self, audio: Recording, **options: Unpack[OfflineOptions]) -> Transcript:
         """Transcribe a file, its bytes, or mono samples (int16, or floats within [-1, 1])."""
         chosen = _parse(options)
-        if isinstance(audio, str | PathLike):
-            audio = await asyncio.to_thread(Path(audio).read_bytes)
-        elif isinstance(audio, np.ndarray) and not chosen.encoding:
+        if isinstance(audio, np.ndarray) and not chosen.encoding:
             chosen = replace(chosen, encoding=wire.encoding_of(audio))
+        if isinstance(audio, str | PathLike):
+            path = Path(audio)
+            if path.stat().st_size > MAX_WHOLE_BYTES:
+                with path.open("rb") as file:
+                    return await transcribe_in_parts(file, chosen, self._request)
+            audio = await asyncio.to_thread(path.read_bytes)
         data = wire.as_bytes(audio, chosen.encoding)
-        if len(data) > _MAX_AUDIO_BYTES:
-            raise InvalidArgumentError("the audio is over 2 GB; compress it, or stream it")
-        return await self._request_transcript(data, chosen)
+        if len(data) > MAX_WHOLE_BYTES:
+            return await transcribe_in_parts(io.BytesIO(data), chosen, self._request)
+        return Transcript.from_wire(await self._request(data, chosen))
 
     def stream(self, **options: Unpack[StreamOptions]) -> AsyncStream:
         """Return a stream to enter with `async with`. Its audio is pcm_s16le at 16 kHz unless the options differ."""
@@ -102,9 +106,9 @@ class AsyncClient:
             finally:
                 feeder.cancel()
 
-    async def _request_transcript(self, audio: bytes, options: Options) -> Transcript:
+    async def _request(self, audio: bytes, options: Options) -> Json:
         request = wire.build_request(f"{self._prefix}asr_offline", audio, options.to_parameters())
-        return Transcript.from_wire(await self._connection.infer(request))
+        return await self._connection.infer(request)
 
 
 def _parse(options: Any) -> Options:

@@ -1,5 +1,6 @@
 """Errors that the server, the SDK and the command line share."""
 
+import re
 from typing import ClassVar
 
 
@@ -27,3 +28,10 @@ class UnavailableError(AsrError, ConnectionError):
 
 class DeadlineError(UnavailableError):
     """The client's timeout passed. The server may still be working on the request."""
+
+
+def error_from_wire(text: str) -> AsrError | None:
+    """Undo `to_wire`, whatever Triton has put before it. Triton's own errors give None."""
+    classes = {error.code: error for error in (AsrError, InvalidArgumentError, UnavailableError)}
+    parts = re.search(rf"\b({'|'.join(classes)}): (.*)", text, re.DOTALL)
+    return classes[parts[1]](parts[2]) if parts else None

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 from nemotron_client.errors import AsrError
 
+Json = dict[str, Any]  # a result, a segment or a word as it is on the wire
+
 
 @dataclass(frozen=True)
 class Word:

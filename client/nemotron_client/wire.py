@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tritonclient.grpc import service_pb2
 
-from nemotron_client.errors import AsrError, DeadlineError, InvalidArgumentError, UnavailableError
+from nemotron_client.errors import AsrError, DeadlineError, InvalidArgumentError, UnavailableError, error_from_wire
 from nemotron_client.options import Encoding, Parameter
 
 Audio = bytes | bytearray | memoryview | NDArray[Any]
@@ -22,9 +22,8 @@ _ERROR_CLASSES: dict[str, type[AsrError]] = {
     "INVALID_ARGUMENT": InvalidArgumentError,
     "UNAVAILABLE": UnavailableError,
     "DEADLINE_EXCEEDED": DeadlineError,
-    "INTERNAL": AsrError,
 }
-_ERROR_TEXT = re.compile(rf"(?:in ensemble '[^']*', )*(?:({'|'.join(_ERROR_CLASSES)}): )?(.*)", re.DOTALL)
+_ENSEMBLES = re.compile(r"^(?:in ensemble '[^']*', )*")
 
 
 def encoding_of(samples: NDArray[Any]) -> Encoding:
@@ -63,11 +62,9 @@ def read_result(response: Any) -> dict[str, Any]:
 
 def error_from_text(text: str, status: str = "INTERNAL") -> AsrError:
     """Our models put the code in the text. Triton's own errors on a stream have none, so their words must do."""
-    parts = _ERROR_TEXT.match(text)
-    assert parts
-    code, message = parts.groups()
-    if code:
-        return _ERROR_CLASSES[code](message)
+    if ours := error_from_wire(text):
+        return ours
+    message = _ENSEMBLES.sub("", text)
     if "unknown model" in message:
         return InvalidArgumentError(f"{message}; check the url and the prefix")
     if "must specify the START flag" in message:

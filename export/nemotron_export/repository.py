@@ -12,7 +12,8 @@ import torch
 from nemotron_export.errors import ExportError
 from nemotron_export.progress import say
 from nemotron_export.publish import STAGING, swap_in, uninterrupted
-from nemotron_server.bundle import MANIFEST, Bundle
+from nemotron_server.bundle import Bundle
+from nemotron_server.description import MANIFEST
 
 Mode = Literal["offline", "streaming"]
 
@@ -58,6 +59,8 @@ class Plan:
             "bundle": f"../{self.prefix}{self.models[0]}/{_BUNDLE}",
             "kind": "KIND_GPU" if gpu else "KIND_CPU",
             "frontends": 8 if gpu else 2,
+            # For each front end. On a CPU a short request waits for all the pieces ahead of it.
+            "pieces_in_flight": 16 if gpu else 1,
             # A batch is answered all at once, and a CPU gains nothing from a large one.
             "offline_batch": 256 if gpu else 8,
             "streaming_batch": 512 if gpu else 64,

@@ -8,17 +8,14 @@ weights.safetensors    for the torch backend
 engines/KEY/*.plan     a cache, by TensorRT build and GPU
 """
 
-import json
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nemotron_client.errors import AsrError
-from nemotron_server.config import Backend, ModelConfig, Precision
+from nemotron_server.description import Description
 from nemotron_server.executors.base import Executor
 from nemotron_server.executors.graphs import GraphName, Session, graph_executor
 from nemotron_server.executors.pytorch import torch_executor
@@ -27,32 +24,12 @@ from nemotron_server.network import DTYPES, Network
 from nemotron_server.recognizer import Recognizer
 from nemotron_server.selfcheck import Reference
 
-FORMAT = 1
-MANIFEST = "model.json"
 
-
-@dataclass(frozen=True)
-class Bundle:
-    path: Path
-    name: str
-    backend: Backend
-    precision: Precision
-    config: ModelConfig
-
-    @classmethod
-    def open(cls, path: Path) -> Self:
-        manifest = json.loads((path / MANIFEST).read_bytes())
-        if manifest["format"] > FORMAT:
-            raise AsrError(f"the repository has format {manifest['format']}; upgrade nemotron-asr-triton to serve it")
-        return cls(
-            path, manifest["name"], manifest["backend"], manifest["precision"], ModelConfig(**manifest["config"])
-        )
-
+class Bundle(Description):
     def save(self, window: Tensor, filters: Tensor, reference: Reference) -> None:
         """Write everything but the network."""
         self.path.mkdir(parents=True)
-        manifest = {"format": FORMAT} | {key: value for key, value in asdict(self).items() if key != "path"}
-        (self.path / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        self.write()
         np.savez(self.path / "features.npz", window=window.numpy(), filters=filters.numpy())
         reference.save(self.path / "reference.npz")
 

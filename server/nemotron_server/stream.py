@@ -6,13 +6,14 @@ import numpy as np
 
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.options import MAX_CHUNK_SECONDS, SAMPLE_RATE, Options
+from nemotron_client.raw_audio import RawAudio
+from nemotron_client.results import Json
 from nemotron_server.batch import DISCARD, START
 from nemotron_server.config import ModelConfig
 from nemotron_server.decoding import Tokens
 from nemotron_server.languages import Prompt
-from nemotron_server.raw_audio import RawAudio
 from nemotron_server.recognizer import Job, require_finite
-from nemotron_server.transcript import Json, Transcript
+from nemotron_server.transcript import Transcript
 from nemotron_server.units import FRAME_MS
 from nemotron_server.vocabulary import Vocabulary
 from nemotron_server.windows import choose_context, open_windows

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from nemotron_client.errors import AsrError, InvalidArgumentError, UnavailableError
 from nemotron_client.options import Options, asks_to_finalize, parse_parameters
+from nemotron_client.results import Json
 from nemotron_server.batch import FIRST_SLOT
 from nemotron_server.decoding import Tokens
 from nemotron_server.languages import Languages
 from nemotron_server.recognizer import Recognizer
 from nemotron_server.stream import Step, Stream
-from nemotron_server.transcript import Json
 from nemotron_server.vocabulary import Vocabulary
 from nemotron_server.windows import latencies_of
 

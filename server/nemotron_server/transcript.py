@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from nemotron_client.options import ENDPOINT_MS, MAX_SEGMENT_MS, SAMPLE_RATE, Options
+from nemotron_client.results import Json
 from nemotron_server.decoding import Tokens
 from nemotron_server.endpointing import Endpointer
 from nemotron_server.units import FRAME_SAMPLES, HOP_SAMPLES
 from nemotron_server.vocabulary import SENTENCE_ENDS, Vocabulary, is_opening, is_punctuation
-
-Json = dict[str, Any]
 
 _SAMPLES_PER_MS = SAMPLE_RATE // 1000
 _LONG_PAUSE = SAMPLE_RATE
@@ -63,9 +62,6 @@ class Transcript:
                     separator = b" " if space and (preview or self._spoken) else b""
                     preview, space = preview + separator + (text if isinstance(text, bytes) else text.encode()), False
         return preview.decode(errors="ignore")
-
-    def end_word(self) -> None:
-        self._space = True
 
     def close_segment(self, audio_end: int | None = None) -> None:
         """Where the audio ends here, pass its length: a last frame or a TDT duration can reach past it."""

@@ -1,29 +1,118 @@
-"""First step of asr_offline: AUDIO bytes to SAMPLES."""
+"""First step of asr_offline: AUDIO to SAMPLES and OPTIONS for the recognizer, or else to a FINISHED result.
 
+Audio that fits one pass goes on through the ensemble. Anything else is worked on by a thread, which calls the
+recognizer itself, so that this instance is free for the next request.
+"""
+
+import io
+import json
+import time
 from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
+import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from nemotron_client.errors import AsrError
-from nemotron_client.options import parse_parameters
-from nemotron_server.models.edge import Request, Response, Settings, guarded, read_input, respond
-from nemotron_server.recording import decode_recording
+from nemotron_client.errors import AsrError, UnavailableError, error_from_wire
+from nemotron_client.options import SAMPLE_RATE, Options, parse_parameters
+from nemotron_client.recording import Recording
+from nemotron_client.results import Json
+from nemotron_server.description import Description
+from nemotron_server.languages import Languages
+from nemotron_server.models.deferred import Deferred
+from nemotron_server.models.edge import (
+    Request,
+    Response,
+    Settings,
+    encode_json,
+    guarded,
+    read_input,
+    respond,
+    text_output,
+)
+from nemotron_server.piecewise import PiecewiseTranscriber
+from nemotron_server.units import Samples
+
+_LONG_AT_ONCE = 16  # each holds about 50 MB of samples
+_SHORT_AT_ONCE = 32
+_QUEUE_FULL = "Exceeds maximum queue size"
+_RETRY_SECONDS = 0.1
 
 
 class TritonPythonModel:
     def initialize(self, args: Mapping[str, str]) -> None:
         settings = Settings(args)
+        config = Description.open(settings.take_path("bundle")).config
+        self._recognizer = settings.take("recognizer")
         self._max_seconds = int(settings.take("max_audio_seconds"))
-        self._defaults = settings.request_defaults()
+        self._pass_samples = int(config.max_pass_seconds * SAMPLE_RATE)
+        max_waiting = int(settings.take("max_waiting_megabytes")) * 2**20
+        in_flight = int(settings.take("pieces_in_flight"))
+        self._defaults, self._languages = settings.request_defaults(), Languages(config)
+        self._languages.resolve(self._defaults.language or "auto")  # a wrong default stops the load
+
+        # Short recordings have threads and places of their own, where they never queue behind long ones.
+        piecewise = partial(PiecewiseTranscriber, self._recognize, self._pass_samples)
+        self._long = Deferred(_LONG_AT_ONCE, max_waiting), piecewise(in_flight)
+        self._short = Deferred(_SHORT_AT_ONCE, max_waiting), piecewise(_SHORT_AT_ONCE)
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
         return [response for request in requests for response in guarded(self._answer, [request])]
 
-    def _answer(self, requests: Sequence[Request]) -> list[Response]:
+    def finalize(self) -> None:
+        for worker in (*self._long, *self._short):
+            worker.close()
+
+    def _answer(self, requests: Sequence[Request]) -> list[Response | None]:
         (request,) = requests
         try:
             options = parse_parameters(request.parameters()).over(self._defaults)
-            samples = decode_recording(read_input(request, "AUDIO").tobytes(), options, self._max_seconds)
+            self._languages.resolve(options.language or "auto")
+            recording = Recording(io.BytesIO(read_input(request, "AUDIO").tobytes()), options, self._max_seconds)
+            samples = self._one_pass(recording)
+            if samples is not None and options.channels != "separate":
+                return [respond(_to_recognizer(samples, options))]
+            deferred, transcriber = self._long if samples is None else self._short
+            deferred.answer(
+                request, recording.size, lambda go_on: _finished(transcriber.transcribe(recording, options, go_on))
+            )
         except AsrError as error:
             return [respond(error)]
-        return [respond([pb_utils.Tensor("SAMPLES", samples[None])])]
+        return [None]
+
+    def _one_pass(self, recording: Recording) -> Samples | None:
+        """Return the first track, unless it is too long for one pass."""
+        blocks, count = [np.empty(0, np.float32)], 0
+        for block in recording.track(0):
+            blocks.append(block)
+            if (count := count + len(block)) > self._pass_samples:
+                return None
+        return np.concatenate(blocks)
+
+    def _recognize(self, samples: Samples, options: Options) -> Json:
+        request = pb_utils.InferenceRequest(
+            model_name=self._recognizer, inputs=_to_recognizer(samples, options), requested_output_names=["RESULT"]
+        )
+        # A burst of other requests must not undo the hours of audio before this piece.
+        while (response := request.exec()).has_error() and _QUEUE_FULL in response.error().message():
+            time.sleep(_RETRY_SECONDS)
+        if response.has_error():
+            message = response.error().message()
+            raise error_from_wire(message) or UnavailableError(f"{self._recognizer} did not answer: {message}")
+        return json.loads(pb_utils.get_output_tensor_by_name(response, "RESULT").as_numpy().item())
+
+
+def _to_recognizer(samples: Samples, options: Options) -> list[Any]:
+    """The options go as an input, because a call from a model cannot carry parameters."""
+    parameters = options.to_parameters()
+    return [
+        pb_utils.Tensor("SAMPLES", samples[None]),
+        text_output("OPTIONS", encode_json(parameters)),
+        text_output("FINISHED"),
+    ]
+
+
+def _finished(result: Json) -> list[Any]:
+    nothing = pb_utils.Tensor("SAMPLES", np.empty((1, 0), np.float32))
+    return [nothing, text_output("OPTIONS", "{}"), text_output("FINISHED", encode_json(result), result["text"])]

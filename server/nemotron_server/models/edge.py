@@ -1,8 +1,10 @@
 """What the three models share at Triton's edge: settings in, responses out."""
 
 import json
+import os
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from nemotron_client.options import Options
 Request = Any
 Response = Any
 
-_encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 class Settings:
@@ -31,6 +33,10 @@ class Settings:
             raise AsrError(f"config.pbtxt lacks the parameter {name}")
         return self._left.pop(name)
 
+    def take_path(self, name: str) -> Path:
+        """A relative path starts at the model's own folder."""
+        return Path(os.path.normpath(Path(self.args["model_repository"], self.take(name))))
+
     def request_defaults(self) -> Options:
         """Parse the parameters not yet taken, so that a mistyped one stops the load."""
         return Options.from_parameters(self._left)
@@ -41,11 +47,11 @@ def read_input(request: Request, name: str) -> NDArray[Any]:
 
 
 def json_output(name: str, value: object) -> Any:
-    return text_output(name, _encode_json(value))
+    return text_output(name, encode_json(value))
 
 
-def text_output(name: str, text: str) -> Any:
-    return pb_utils.Tensor(name, np.array([[text.encode()]], dtype=object))
+def text_output(name: str, *texts: str) -> Any:
+    return pb_utils.Tensor(name, np.array([[text.encode() for text in texts]], dtype=object))
 
 
 def respond(outputs: Sequence[Any] | AsrError) -> Response:

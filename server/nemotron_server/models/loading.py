@@ -1,8 +1,6 @@
 """Loads a recognizer inside Triton and checks it, so that a ready model is a warm and correct one."""
 
 import gc
-import os
-from pathlib import Path
 
 import torch
 import triton_python_backend_utils as pb_utils
@@ -16,7 +14,7 @@ from nemotron_server.selfcheck import verify
 
 def load_recognizer(settings: Settings, slots: int = 0) -> Recognizer:
     args = settings.args
-    bundle = Bundle.open(Path(os.path.normpath(Path(args["model_repository"], settings.take("bundle")))))
+    bundle = Bundle.open(settings.take_path("bundle"))
     threads = int(settings.take("threads")) or torch.get_num_threads()
     device = torch.device("cpu")
     if args["model_instance_kind"] == "GPU":

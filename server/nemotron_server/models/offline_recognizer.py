@@ -1,8 +1,10 @@
-"""Second step of asr_offline: a dynamic batch of SAMPLES to RESULT and TEXT."""
+"""Second step of asr_offline: a dynamic batch of SAMPLES to RESULT and TEXT. What is FINISHED only passes through."""
 
 from collections.abc import Mapping, Sequence
 
 from nemotron_client.errors import AsrError
+from nemotron_client.options import Options
+from nemotron_client.results import Json
 from nemotron_server.models.edge import (
     Request,
     Response,
@@ -20,16 +22,32 @@ from nemotron_server.offline import OfflineTranscriber
 class TritonPythonModel:
     def initialize(self, args: Mapping[str, str]) -> None:
         settings = Settings(args)
-        self._transcriber = OfflineTranscriber(load_recognizer(settings), settings.request_defaults())
+        self._transcriber = OfflineTranscriber(load_recognizer(settings))
+        if settings.request_defaults() != Options():
+            raise AsrError("defaults for offline requests belong in the config.pbtxt of audio_frontend")
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
         return guarded(self._answer, requests)
 
     def _answer(self, requests: Sequence[Request]) -> list[Response]:
-        recordings = [(read_input(request, "SAMPLES"), request.parameters()) for request in requests]
-        return [
-            respond(result)
-            if isinstance(result, AsrError)
-            else respond([json_output("RESULT", result), text_output("TEXT", result["text"])])
-            for result in self._transcriber.transcribe(recordings)
-        ]
+        finished = [read_input(request, "FINISHED") for request in requests]
+        results = iter(
+            self._transcriber.transcribe(
+                [
+                    (read_input(request, "SAMPLES"), read_input(request, "OPTIONS").item().decode())
+                    for request, done in zip(requests, finished, strict=True)
+                    if not done.size
+                ]
+            )
+        )
+        return [_pass_on(*done) if done.size else _response(next(results)) for done in finished]
+
+
+def _pass_on(result: bytes, text: bytes) -> Response:
+    return respond([text_output("RESULT", result.decode()), text_output("TEXT", text.decode())])
+
+
+def _response(result: Json | AsrError) -> Response:
+    if isinstance(result, AsrError):
+        return respond(result)
+    return respond([json_output("RESULT", result), text_output("TEXT", result["text"])])

@@ -1,0 +1,78 @@
+"""Cuts long audio into pieces as it arrives: at a pause where there is one, else with an overlap for stitching."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from nemotron_client.audio import Samples
+from nemotron_client.options import SAMPLE_RATE
+
+# The SDK sends a large file in parts. The server cuts the same parts first, so the text is the same either way.
+PART_SAMPLES = 400 * SAMPLE_RATE
+
+_STEP = SAMPLE_RATE // 50  # samples; the durations below are in steps of 20 ms
+_PAUSE = 15  # longer than the silence inside a word
+_BESIDE = 100  # a pause is measured against the speech this close to it, so that the level does not matter
+_OVERLAP = 100  # on each side of a cut
+_SEARCH = 750  # the most that a piece is shortened by to end at a pause
+_DEEP = 10 ** (-25 / 10)
+_NEAR_FLOOR = 10 ** (15 / 10)
+_SILENT = 1e-12  # a power below that of any recording
+
+
+class Piece(NamedTuple):
+    """`samples` begin at `start`. The piece takes over from the one before it at `cut`, which is no earlier."""
+
+    start: int
+    cut: int
+    samples: Samples
+
+
+def cut(blocks: Iterable[Samples], whole: int) -> Iterator[Piece]:
+    """Yield one piece if the audio has at most `whole` samples, else shorter ones. The blocks' sizes do not matter."""
+    # Models drop more speech near the longest input that they were trained on, so pieces stay well short of it.
+    longest = whole * 3 // 4 // _STEP
+    waiting, count, start, taken_over = [np.empty(0, np.float32)], 0, 0, 0
+    for block in blocks:
+        waiting.append(block)
+        count += len(block)
+        if count > whole:
+            samples = np.concatenate(waiting)
+            while len(samples) > whole:
+                at, overlap = _choose_cut(samples, longest)
+                yield Piece(start, taken_over, samples[: at + overlap])
+                samples, start, taken_over = samples[at - overlap :], start + at - overlap, start + at
+            waiting, count = [samples], len(samples)
+    samples = np.concatenate(waiting)
+    if start and count > longest * _STEP:
+        at, overlap = _choose_cut(samples, count * 3 // 4 // _STEP)
+        yield Piece(start, taken_over, samples[: at + overlap])
+        samples, start, taken_over = samples[at - overlap :], start + at - overlap, start + at
+    yield Piece(start, taken_over, samples)
+
+
+def powers(samples: Samples) -> NDArray[np.float32]:
+    """The variance of each whole step."""
+    return samples[: len(samples) // _STEP * _STEP].reshape(-1, _STEP).var(axis=1) + np.float32(_SILENT)
+
+
+def _choose_cut(samples: Samples, longest: int) -> tuple[int, int]:
+    """Return where to cut, and the samples that both pieces need on each side of it."""
+    earliest = max(longest // 2, longest - _SEARCH)
+    power = powers(samples[(earliest - _BESIDE) * _STEP : (longest + _BESIDE) * _STEP])
+    peaks = sliding_window_view(power, _BESIDE).max(axis=1)
+    speech = np.minimum(peaks[:-_BESIDE], peaks[_BESIDE:])
+
+    def around(steps: int) -> NDArray[np.float32]:
+        return sliding_window_view(power, steps)[_BESIDE - steps // 2 :][: len(speech)]
+
+    pause = around(_PAUSE).max(axis=1)
+    depth = np.where(pause > _SILENT, pause / speech, _SILENT)
+    # Of two deep pauses the longer one is more likely to end a sentence, and its middle is the safest place.
+    best = int((depth * (around(4 * _PAUSE).mean(axis=1) / speech) ** 0.25).argmin())
+    # A quiet speaker between two loud ones is deep, too, but has quieter moments still.
+    certain = depth[best] < _DEEP and pause[best] < _NEAR_FLOOR * power[best : best + 2 * _BESIDE].min()
+    return (earliest + best) * _STEP, 0 if certain else _OVERLAP * _STEP

@@ -1,0 +1,122 @@
+"""Joins the offline results of a recording's pieces and channels, in their wire form."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from nemotron_client.options import ENDPOINT_MS, MAX_SEGMENT_MS, SAMPLE_RATE, Options
+from nemotron_client.results import Json
+
+_JITTER = 0.5  # seconds by which two passes may disagree on when a word began
+
+
+class Heard(NamedTuple):
+    """A piece's result, with the piece's place in samples."""
+
+    start: int
+    cut: int
+    result: Json
+
+
+def stitch(pieces: Iterable[Heard], options: Options) -> Json:
+    """Return one result with absolute times, in which a word that two pieces heard stands once."""
+    words: list[Json] = []
+    languages: Counter[str] = Counter()
+    end = 0.0
+    for start, cut, result in pieces:
+        origin = start / SAMPLE_RATE
+        new = [
+            word | {"start": round(origin + word["start"], 3), "end": round(origin + word["end"], 3)}
+            for segment in result["segments"]
+            for word in segment["words"]
+        ]
+        if words and new and not _letters(new[0]) and start == cut:  # a full stop that opens a piece
+            words[-1]["word"] += new.pop(0)["word"]
+        if start < cut:
+            shared = len(words)
+            while shared and words[shared - 1]["end"] > origin:
+                shared -= 1
+            words[shared:] = _join(words[shared:], new, cut / SAMPLE_RATE, end)
+        else:
+            words += new
+        if result["language"]:
+            languages[result["language"]] += len(new)
+        end = (start + round(result["duration"] * SAMPLE_RATE)) / SAMPLE_RATE
+    return _result(_segments(words, options), languages, end)
+
+
+def combine(channels: Sequence[Json], options: Options) -> Json:
+    """Return the result of the mix, or one whose segments name their channel, in the order in which they began."""
+    if options.channels != "separate":
+        return channels[0]
+    segments = [segment | {"channel": n} for n, result in enumerate(channels) for segment in result["segments"]]
+    languages: Counter[str] = Counter()
+    for result in channels:
+        if result["language"]:
+            languages[result["language"]] += len(result["text"])
+    duration = max(result["duration"] for result in channels)
+    return _result(sorted(segments, key=lambda segment: segment["start"]), languages, duration)
+
+
+def _join(earlier: list[Json], later: list[Json], cut: float, earlier_end: float) -> list[Json]:
+    """Both passes are unsure at their own edge. Change over at the word nearest the cut that they agree on."""
+    shared = [word for word in later if word["start"] < earlier_end]
+    agreed = [
+        (abs(a["start"] - cut) + 4 * abs(a["start"] - b["start"]), i, j)
+        for i, a in enumerate(earlier)
+        for j, b in enumerate(shared)
+        if abs(a["start"] - b["start"]) <= _JITTER and _letters(a) == _letters(b)
+    ]
+    if agreed:
+        _, i, j = min(agreed)
+        step = earlier[i]["start"] < cut  # the word itself comes from the pass that heard more around it
+        kept, rest = earlier[: i + step], later[j + step :]
+    else:
+        # Where one pass heard nothing, the other one's words stand on both sides of the cut.
+        taken_over = next((word["start"] for word in later if _middle(word) >= cut), earlier_end)
+        kept = [word for word in earlier if _middle(word) < cut or word["end"] + _JITTER <= taken_over]
+        rest = [word for word in later if not kept or _middle(word) > kept[-1]["end"]]
+    for word in rest if kept else ():
+        word["start"], word["end"] = max(word["start"], kept[-1]["start"]), max(word["end"], kept[-1]["end"])
+    return kept + rest
+
+
+def _letters(word: Json) -> str:
+    return "".join(filter(str.isalnum, word["word"])).casefold()
+
+
+def _middle(word: Json) -> float:
+    return (word["start"] + word["end"]) / 2
+
+
+def _segments(words: Sequence[Json], options: Options) -> list[Json]:
+    pause, longest = options.endpoint_ms or ENDPOINT_MS, options.max_segment_ms or MAX_SEGMENT_MS
+    groups: list[list[Json]] = []
+    for word in words:
+        group = groups[-1] if groups else None
+        if group and _ms(group[-1]["end"], word["start"]) < pause and _ms(group[0]["start"], word["end"]) <= longest:
+            group.append(word)
+        else:
+            groups.append([word])
+    return [
+        {
+            "start": group[0]["start"],
+            "end": group[-1]["end"],
+            "text": " ".join(w["word"] for w in group),
+            "words": group,
+        }
+        for group in groups
+    ]
+
+
+def _ms(start: float, end: float) -> int:
+    return round(1000 * (end - start))
+
+
+def _result(segments: list[Json], languages: Counter[str], duration: float) -> Json:
+    return {
+        "text": " ".join(segment["text"] for segment in segments),
+        "language": max(languages, key=languages.__getitem__, default=None),
+        "duration": duration,
+        "segments": segments,
+    }

@@ -1,0 +1,53 @@
+"""Answers requests from other threads, after `execute` has returned."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import triton_python_backend_utils as pb_utils
+
+from nemotron_client.errors import AsrError, UnavailableError
+from nemotron_server.models.edge import Request, guarded, respond
+
+# It is given a function to call between its steps, which raises once the answer is no longer wanted.
+Work = Callable[[Callable[[], None]], Sequence[Any]]
+
+
+class Deferred:
+    def __init__(self, threads: int, max_bytes: int) -> None:
+        self._pool = ThreadPoolExecutor(threads)
+        self._max_bytes, self._bytes = max_bytes, 0
+        self._lock = threading.Lock()
+        self._closing = False
+
+    def answer(self, request: Request, size: int, work: Work) -> None:
+        """Queue `work`, which holds `size` bytes until it ends, and send the outputs that it returns."""
+        with self._lock:
+            if self._bytes and self._bytes + size > self._max_bytes:
+                raise UnavailableError("too much audio is waiting; try again later, or raise max_waiting_megabytes")
+            self._bytes += size
+        self._pool.submit(self._run, request.get_response_sender(), size, work)
+
+    def close(self) -> None:
+        self._closing = True
+        self._pool.shutdown()
+
+    def _run(self, sender: Any, size: int, work: Work) -> None:
+        def go_on() -> None:
+            if self._closing:
+                raise UnavailableError("the model is being unloaded; try again")
+            if sender.is_cancelled():
+                raise UnavailableError("the request was cancelled")
+
+        def outcome(_: Sequence[Request]) -> list[Any]:
+            try:
+                go_on()
+                return [respond(work(go_on))]
+            except AsrError as error:
+                return [respond(error)]
+
+        (response,) = guarded(outcome, [sender])
+        with self._lock:
+            self._bytes -= size
+        sender.send(response, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)

@@ -1,0 +1,133 @@
+"""Recordings past one pass, and separate channels, on the real server."""
+
+import io
+import shutil
+import time
+import wave
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+from tritonclient.utils import InferenceServerException
+
+from nemo_cases import pcm
+from nemotron_client import Client, InvalidArgumentError
+from nemotron_client.cutting import cut
+from nemotron_client.results import Transcript
+from nemotron_export.speech import all_speech, read_clip
+from nemotron_server.launcher import Server
+from stock_client import StockClient, edit_config, timed_words, words
+
+RAW = {"encoding": "pcm_s16le"}
+SHORT = pcm(read_clip("en-young-man"))
+
+
+def speech(seconds):
+    return np.resize(all_speech(), seconds * 16_000)
+
+
+def wav(*channels):
+    with wave.open(file := io.BytesIO(), "wb") as writer:
+        writer.setparams((len(channels), 2, 16_000, 0, "NONE", ""))
+        writer.writeframes(pcm(np.stack(channels, axis=1).ravel()))
+    return file.getvalue()
+
+
+def pieces_heard(client):
+    return sum(size * count for size, count in client.batch_sizes("offline_recognizer").items())
+
+
+def wait_for_pieces(client, count):
+    deadline = time.monotonic() + 60
+    while pieces_heard(client) < count:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize(("name", "pass_seconds"), [("unified", 40), ("cached", 15)])
+def test_a_long_recording_is_its_pieces_with_absolute_times(server, name, pass_seconds):
+    client = StockClient(server(name))
+    samples = np.tile(np.concatenate([read_clip("en-young-man"), np.zeros(8000, np.float32)]), 30)
+    pieces = list(cut([samples], pass_seconds * 16_000))
+    expected = [
+        (word["word"], round(word["start"] + piece.start / 16_000, 3))
+        for piece in pieces
+        for word in words([client.transcribe(pcm(piece.samples), **RAW)])
+    ]
+    whole = client.transcribe(wav(samples))
+    assert len(pieces) > 3
+    assert whole["duration"] == len(samples) / 16_000
+    assert "".join(word for word, _ in expected) == whole["text"].replace(" ", "")
+    starts = [word["start"] for word in words([whole])]
+    assert set(starts) <= {start for _, start in expected}
+    assert len(starts) > len(expected) - len(pieces)  # punctuation that opens a piece joins the word before it
+    assert StockClient(server(name), "http").transcribe(wav(samples)) == whole
+
+
+def test_the_sdk_sends_a_large_file_in_parts_with_the_same_result(server, tmp_path):
+    data = wav(speech(1100))
+    (tmp_path / "talk.wav").write_bytes(data)
+    stock = StockClient(server("tdt"))
+    expected = Transcript.from_wire(stock.transcribe(data))
+    before = sum(stock.batch_sizes("audio_frontend").values())
+    with Client(server("tdt").grpc_url) as client:
+        assert asdict(client.transcribe(tmp_path / "talk.wav")) == asdict(expected)
+        assert sum(stock.batch_sizes("audio_frontend").values()) - before == 4
+        with pytest.raises(InvalidArgumentError, match="language"):
+            client.transcribe(data, language="Klingonese")
+    assert expected.duration == 1100
+    assert expected.segments[-1].end > 1090
+
+
+@pytest.mark.parametrize("seconds", [9, 50])
+def test_separate_channels_equal_each_channel_alone(server, seconds):
+    client, left, right = StockClient(server("unified")), speech(seconds), speech(seconds + 7)[7 * 16_000 :]
+    both = client.transcribe(wav(left, right), channels="separate")
+    starts = [segment["start"] for segment in both["segments"]]
+    assert starts == sorted(starts)
+    assert both["text"] == " ".join(segment["text"] for segment in both["segments"])
+    for channel, samples in enumerate([left, right]):
+        own = [segment for segment in both["segments"] if segment["channel"] == channel]
+        assert timed_words([{"segments": own}]) == timed_words([client.transcribe(wav(samples))]) != []
+
+
+def test_short_requests_pass_a_long_one_which_stops_costing_when_cancelled(server):
+    client = StockClient(server("unified"))
+    expected, before = client.transcribe(SHORT, **RAW), pieces_heard(client)
+    audio = client.api.InferInput("AUDIO", [1, 3600 * 8000], "UINT8")
+    audio.set_data_from_numpy(np.random.default_rng(0).integers(256, size=(1, 3600 * 8000), dtype=np.uint8))
+    call = client.triton.async_infer("asr_offline", [audio], lambda **_: None, parameters={"encoding": "mulaw"})
+    wait_for_pieces(client, before + 2)
+    for _ in range(4):  # some go to the instance that holds the long one
+        assert client.transcribe(SHORT, **RAW) == expected
+    call.cancel()
+    while (heard := pieces_heard(client)) != (time.sleep(1) or pieces_heard(client)):
+        pass
+    assert heard - before < 60, "the hour has at least 120 pieces"
+
+
+def test_limits_are_named_and_harm_no_other_request(repository, tmp_path):
+    copy = shutil.copytree(repository("unified", "torch"), tmp_path / "repository")
+    shutil.rmtree(copy / "asr_streaming"), shutil.rmtree(copy / "streaming_recognizer")
+    edit_config(copy, "audio_frontend", '"86400"', '"400"')
+    edit_config(copy, "audio_frontend", '"4096"', '"10"')
+    edit_config(copy, "audio_frontend", "count: 2", "count: 1")
+    with Server.on_free_ports(copy) as started, ThreadPoolExecutor() as pool:
+        client = StockClient(started)
+        for data, options in [(wav(speech(401)), {}), (pcm(speech(401)), RAW)]:
+            with pytest.raises(InferenceServerException, match=r"INVALID_ARGUMENT: .*max_audio_seconds"):
+                client.transcribe(data, **options)
+        assert pieces_heard(client) == 0
+
+        data = wav(speech(300))
+        first = pool.submit(client.transcribe, data)
+        wait_for_pieces(client, 1)
+        with pytest.raises(InferenceServerException, match=r"UNAVAILABLE: .*max_waiting_megabytes"):
+            client.transcribe(data)
+        assert first.result() == client.transcribe(data)
+
+        spoilt = speech(100).copy()
+        spoilt[-5] = np.nan
+        with pytest.raises(InferenceServerException, match=r"INVALID_ARGUMENT: .*NaN"):
+            client.transcribe(spoilt.tobytes(), encoding="pcm_f32le")
