@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from nemotron_server.raw_audio import RawAudio
 
 from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.raw_audio import RawAudio
 
 
 def heard(audio, packets):
