@@ -1,5 +1,6 @@
 """Recordings past one pass, and separate channels, on the real server."""
 
+import asyncio
 import io
 import shutil
 import time
@@ -12,7 +13,7 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from nemo_cases import pcm
-from nemotron_client import Client, InvalidArgumentError
+from nemotron_client import AsyncClient, Client, InvalidArgumentError
 from nemotron_client.cutting import cut
 from nemotron_client.results import Transcript
 from nemotron_export.speech import all_speech, read_clip
@@ -93,16 +94,19 @@ def test_separate_channels_equal_each_channel_alone(server, seconds):
 
 
 def test_short_requests_pass_a_long_one_which_stops_costing_when_cancelled(server):
-    client = StockClient(server("unified"))
-    expected, before = client.transcribe(SHORT, **RAW), pieces_heard(client)
-    audio = client.api.InferInput("AUDIO", [1, 3600 * 8000], "UINT8")
-    audio.set_data_from_numpy(np.random.default_rng(0).integers(256, size=(1, 3600 * 8000), dtype=np.uint8))
-    call = client.triton.async_infer("asr_offline", [audio], lambda **_: None, parameters={"encoding": "mulaw"})
-    wait_for_pieces(client, before + 2)
-    for _ in range(4):  # some go to the instance that holds the long one
-        assert client.transcribe(SHORT, **RAW) == expected
-    call.cancel()
-    while (heard := pieces_heard(client)) != (time.sleep(1) or pieces_heard(client)):
+    stock = StockClient(server("unified"))
+    expected, before = stock.transcribe(SHORT, **RAW), pieces_heard(stock)
+
+    async def cancel_midway():
+        async with AsyncClient(server("unified").grpc_url) as client:
+            hour = asyncio.create_task(client.transcribe(np.random.default_rng(0).bytes(3600 * 8000), encoding="mulaw"))
+            await asyncio.to_thread(wait_for_pieces, stock, before + 2)
+            for _ in range(4):  # some go to the instance that holds the long one
+                assert await asyncio.to_thread(stock.transcribe, SHORT, **RAW) == expected
+            assert hour.cancel()
+
+    asyncio.run(cancel_midway())
+    while (heard := pieces_heard(stock)) != (time.sleep(1) or pieces_heard(stock)):
         pass
     assert heard - before < 60, "the hour has at least 120 pieces"
 

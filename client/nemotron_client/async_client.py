@@ -21,6 +21,9 @@ from nemotron_client.wire import Audio
 
 Recording = str | PathLike[str] | Audio
 
+# A request cannot be cancelled inside an ensemble's step, so larger ones go to that step itself.
+_MAX_UNCANCELLABLE_BYTES = 2**22
+
 
 class _SharedOptions(TypedDict, total=False):
     encoding: Encoding | None
@@ -107,7 +110,8 @@ class AsyncClient:
                 feeder.cancel()
 
     async def _request(self, audio: bytes, options: Options) -> Json:
-        request = wire.build_request(f"{self._prefix}asr_offline", audio, options.to_parameters())
+        model = "asr_offline" if len(audio) <= _MAX_UNCANCELLABLE_BYTES else "audio_frontend"
+        request = wire.build_request(self._prefix + model, audio, options.to_parameters())
         return await self._connection.infer(request)
 
 

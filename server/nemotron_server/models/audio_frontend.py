@@ -2,6 +2,9 @@
 
 Audio that fits one pass goes on through the ensemble. Anything else is worked on by a thread, which calls the
 recognizer itself, so that this instance is free for the next request.
+
+Triton does not tell a running step that its ensemble's request was cancelled. A caller who may cancel hours of audio
+therefore comes here directly and asks for RESULT.
 """
 
 import io
@@ -71,11 +74,13 @@ class TritonPythonModel:
             self._languages.resolve(options.language or "auto")
             recording = Recording(io.BytesIO(read_input(request, "AUDIO").tobytes()), options, self._max_seconds)
             samples = self._one_pass(recording)
-            if samples is not None and options.channels != "separate":
+            direct = "RESULT" in request.requested_output_names()
+            if samples is not None and not direct and options.channels != "separate":
                 return [respond(_to_recognizer(samples, options))]
             deferred, transcriber = self._long if samples is None else self._short
+            outputs = _as_result if direct else _as_finished
             deferred.answer(
-                request, recording.size, lambda go_on: _finished(transcriber.transcribe(recording, options, go_on))
+                request, recording.size, lambda go_on: outputs(transcriber.transcribe(recording, options, go_on))
             )
         except AsrError as error:
             return [respond(error)]
@@ -113,6 +118,10 @@ def _to_recognizer(samples: Samples, options: Options) -> list[Any]:
     ]
 
 
-def _finished(result: Json) -> list[Any]:
+def _as_result(result: Json) -> list[Any]:
+    return [text_output("RESULT", encode_json(result))]
+
+
+def _as_finished(result: Json) -> list[Any]:
     nothing = pb_utils.Tensor("SAMPLES", np.empty((1, 0), np.float32))
     return [nothing, text_output("OPTIONS", "{}"), text_output("FINISHED", encode_json(result), result["text"])]
