@@ -128,6 +128,15 @@ def test_an_ogg_file_that_stops_between_pages_is_whole_only_if_it_is_opus():
         decoded(vorbis)
 
 
+def test_the_pauses_of_a_phones_amr_recording_keep_their_length():
+    speech, comfort_noise, nothing = b"\x3c" + bytes(31), b"\x44" + bytes(5), b"\x7c"
+    assert len(decoded(b"#!AMR\n" + (speech * 10 + comfort_noise + nothing * 39) * 2)) == 2 * 16_000
+
+
+def test_a_file_shorter_than_the_resamplers_filter_is_not_an_error():
+    assert sum(map(len, decode_file(io.BytesIO(encoded(SPEECH[:3], WAV._replace(rate=44_100), 44_100))))) <= 1
+
+
 COVER = np.random.default_rng(0).bytes(20_000)
 ID3V2 = b"ID3\x03\0\0\0\x01\x1c\x2a" + b"PRIV" + len(COVER).to_bytes(4) + b"\0\0" + COVER
 ID3V1 = b"TAG" + b"A title".ljust(125, b"\0")
@@ -250,7 +259,17 @@ def a_silent_film():
     return file.getvalue()
 
 
+def fifty_centre_channels():
+    with av.open(file := io.BytesIO(), "w", "mov") as output:
+        track = output.add_stream("pcm_s16le", 48_000, layout="+".join(["FC"] * 50))
+        packet = av.Packet(bytes(100 * 480))
+        packet.stream, packet.pts, packet.dts, packet.duration = track, 0, 0, 480
+        output.mux(packet)
+    return file.getvalue()
+
+
 BAD_FILES = {
+    "an absurd layout": (fifty_centre_channels, "channel layout"),
     "no bytes": (lambda: b"", "empty"),
     "no samples": (lambda: patched(clip("wav-16"), 74, bytes(4))[:78], "empty"),
     "text": (lambda: b"not audio at all" * 100, "no known audio format"),

@@ -19,6 +19,7 @@ from nemotron_client.audio.span import Span
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.options import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 
+_AMR_PAUSE_BYTES = 6
 _MAX_CHANNELS = 64  # the resampler's limit
 _PIECE_SAMPLES = 1 << 16  # at the file's rate. Resampling each frame of a codec alone costs more than decoding it
 
@@ -85,15 +86,16 @@ def _channels(piece: Samples) -> int:
 
 
 def _pieces(file: BinaryIO) -> Iterator[Samples]:
-    """Yield [n, channels] pieces, none empty."""
+    """Yield [n, channels] pieces."""
     seekable = hasattr(file, "seekable") and file.seekable()
     frames = _frames(_parts(file) if seekable else [file])
-    empty = True
-    for piece in _resampled(frames, at_least=_PIECE_SAMPLES if seekable else 1):  # a pipe may be live
-        if len(piece):
-            empty = False
+    piece = None
+    try:
+        for piece in _resampled(frames, at_least=_PIECE_SAMPLES if seekable else 1):  # a pipe may be live
             yield checked_level(piece)
-    if empty:
+    except av.FFmpegError:
+        raise undecodable("its channel layout cannot be resampled") from None
+    if piece is None:
         raise _no_samples()
 
 
@@ -106,6 +108,8 @@ def _resampled(frames: Iterator[av.AudioFrame], at_least: int) -> Iterator[Sampl
             frame.pts = None  # the queue would refuse the gaps that rounding leaves between timestamps
             try:
                 queue.write(frame)
+            except av.FFmpegError:  # which may be a ValueError too
+                raise
             except ValueError:  # the frame is unlike those before it
                 break
             while queue.samples >= at_least:
@@ -123,12 +127,23 @@ def _frames(parts: Iterable[Span | BinaryIO]) -> Iterator[av.AudioFrame]:
             decoder = track.codec_context
             if decoder.name == "flac":  # its checksums are ignored by default
                 decoder.options = {"err_detect": "crccheck+explode"}
+            amr = decoder.name.startswith("amr")
             for packet in _packets(container, track):
+                if amr and packet.size <= _AMR_PAUSE_BYTES:
+                    yield _silence(decoder.sample_rate)
+                    continue
                 try:
                     yield from decoder.decode(packet)
                 except av.FFmpegError:
                     raise damaged(f"{float((packet.pts or 0) * packet.time_base):.1f} s") from None
             yield from decoder.decode(None)
+
+
+def _silence(rate: int) -> av.AudioFrame:
+    """Return 20 ms, in place of a frame that a phone sends during a pause, and that FFmpeg's AMR decoder refuses."""
+    frame = av.AudioFrame.from_ndarray(np.zeros((1, rate // 50), np.float32), "fltp", "mono")
+    frame.sample_rate = rate
+    return frame
 
 
 def _packets(container: InputContainer, track: av.AudioStream) -> Iterator["av.Packet[av.AudioStream]"]:
