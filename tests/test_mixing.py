@@ -46,6 +46,12 @@ def test_opposite_speech_survives_other_sound(channels, share):
     assert mixed(*channels) @ SPEECH / (SPEECH @ SPEECH) == pytest.approx(share, abs=0.05)
 
 
+def test_a_moment_of_opposition_between_spaced_microphones_inverts_nothing():
+    left, right = SPEECH.copy(), SPEECH.copy()
+    left[48_000:52_000], right[48_000:52_000] = NOISE[0, :4000], (NOISE[1] / 2 - NOISE[0])[:4000]
+    np.testing.assert_array_equal(mixed(left, right), (left + right) / 2)
+
+
 def test_the_phase_may_change_within_a_file():
     quiet = SPEECH / 100
     left, right = np.concatenate([SPEECH, quiet, SPEECH]), np.concatenate([SPEECH, -quiet, SPEECH])

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nemotron_client.audio.samples import Samples
 from nemotron_client.options import SAMPLE_RATE
 
 _BLOCK = SAMPLE_RATE // 4  # samples that share one choice of signs; also the longest that a live source is held back
@@ -12,11 +12,14 @@ _FADE = np.linspace(0, 1, SAMPLE_RATE // 200, endpoint=False, dtype=np.float32)[
 # Likeness is 2ab / (a² + b²): 1 for equal channels, -1 for opposite ones, near 0 if unrelated or if one is faint.
 # An inverted channel stays so through pauses, or the soft start of the next word would cancel.
 _INVERT_LIKENESS, _RESTORE_LIKENESS = 0.6, 0.2
+# Between spaced microphones one vowel or hiss can be opposite by chance, so opposition must last, or be all but exact.
+_LASTING_BLOCKS, _EXACT_LIKENESS = 8, 0.97
 
 
-def mix(pieces: Iterable[NDArray[np.float32]]) -> Iterator[NDArray[np.float32]]:
+def mix(pieces: Iterable[Samples]) -> Iterator[Samples]:
     """Average [n, channels] pieces, inverting a channel while it opposes another. Piece sizes change nothing."""
-    signs = None
+    signs: Samples | None = None
+    earlier = None
     for blocks in _in_blocks(pieces):
         channels = blocks.shape[2]
         if channels == 1:
@@ -24,7 +27,7 @@ def mix(pieces: Iterable[NDArray[np.float32]]) -> Iterator[NDArray[np.float32]]:
             continue
         planes = np.ascontiguousarray(blocks.transpose(0, 2, 1))  # [blocks, channels, samples]
         mixed = planes.mean(axis=1)
-        likeness = _likeness(planes)
+        likeness, earlier = _lasting_likeness(planes, earlier)
         for index, opposed in enumerate(likeness.min(axis=(1, 2)) < -_INVERT_LIKENESS):
             before = signs
             if not opposed and (before is None or before.min() > 0):
@@ -38,7 +41,7 @@ def mix(pieces: Iterable[NDArray[np.float32]]) -> Iterator[NDArray[np.float32]]:
         yield mixed.ravel()
 
 
-def _in_blocks(pieces: Iterable[NDArray[np.float32]]) -> Iterator[NDArray[np.float32]]:
+def _in_blocks(pieces: Iterable[Samples]) -> Iterator[Samples]:
     """Yield [blocks, samples, channels]. Only the last block is short, and mono is never held back."""
     rest = None
     for piece in pieces:
@@ -54,15 +57,26 @@ def _in_blocks(pieces: Iterable[NDArray[np.float32]]) -> Iterator[NDArray[np.flo
         yield rest[None]
 
 
-def _likeness(planes: NDArray[np.float32]) -> NDArray[np.float32]:
+def _lasting_likeness(planes: Samples, earlier: Samples | None) -> tuple[Samples, Samples]:
+    """Return [blocks, channels, channels] likeness without passing opposition, and `earlier` for the next call."""
+    blocks, channels, _ = planes.shape
+    if earlier is None:
+        earlier = np.zeros((_LASTING_BLOCKS - 1, channels, channels), np.float32)
     centred = planes - planes.mean(axis=2, keepdims=True)  # opposite DC offsets are no reason to invert
-    products = np.einsum("bis,bjs->bij", centred, centred)
+    products = np.concatenate([earlier, np.einsum("bis,bjs->bij", centred, centred)])
+    likeness = _likeness(products[-blocks:])
+    lasting = _likeness(np.sum([products[age : age + blocks] for age in range(_LASTING_BLOCKS)], axis=0))
+    likeness[(lasting > -_INVERT_LIKENESS) & (likeness > -_EXACT_LIKENESS) & (likeness < 0)] = 0
+    return likeness, products[blocks:]
+
+
+def _likeness(products: Samples) -> Samples:
     energies = np.einsum("bii->bi", products)
-    likeness: NDArray[np.float32] = 2 * products / (energies[:, :, None] + energies[:, None, :] + 1e-20)
+    likeness: Samples = 2 * products / (energies[:, :, None] + energies[:, None, :] + 1e-20)
     return likeness
 
 
-def _signs(likeness: NDArray[np.float32], before: NDArray[np.float32]) -> NDArray[np.float32]:
+def _signs(likeness: Samples, before: Samples) -> Samples:
     """Turn each channel to agree with the earlier one that it is most like, or most opposed to."""
     signs = before.copy()
     for channel in range(1, len(signs)):
