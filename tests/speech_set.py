@@ -2,15 +2,14 @@
 
 import json
 import os
-import unicodedata
 from pathlib import Path
 
-import jiwer
 import numpy as np
 import pytest
 
-from nemo_cases import spaced
 from nemotron_client.audio import decode_file
+from nemotron_perf.evaluate.normalizers import words_of
+from nemotron_perf.evaluate.scoring import Scorer, total
 
 V3 = "nvidia/parakeet-tdt-0.6b-v3"
 MANIFEST = Path(os.environ.get("SPEECH_MANIFEST", Path(__file__).parents[2] / "shared/speech/manifest.jsonl"))
@@ -36,10 +35,10 @@ def samples_of(clip):
 
 
 def folded(sentence):
-    kept = (c if c == "'" or not unicodedata.category(c).startswith("P") else " " for c in sentence.lower())
-    return spaced("".join(kept))
+    return " ".join(words_of(sentence, "basic", None))
 
 
 def wer(clips, texts, language=None):
     pairs = [(clip["text"], text) for clip, text in zip(clips, texts, strict=True) if language in (None, clip["lang"])]
-    return jiwer.wer(*([folded(text) for text in side] for side in zip(*pairs, strict=True)))
+    counts = total(Scorer("basic").score(*pair, None) for pair in pairs)
+    return counts["errors"] / counts["words"]

@@ -14,12 +14,12 @@ from nemotron_client.translation.arguments import add_translation_arguments
 def register(subparsers: Subparsers) -> None:
     transcribe = subparsers.add_parser("transcribe", help="transcribe audio or video files, folders and manifests")
     transcribe.add_argument("files", metavar="FILE", type=Path, nargs="+", help="a file, folder or NeMo manifest")
-    _add_shared_arguments(transcribe)
+    add_shared_arguments(transcribe)
     transcribe.add_argument("--format", choices=["text", "json", "srt", "vtt"], default="text")
     transcribe.add_argument("-o", "--output-dir", type=Path, metavar="DIR", help="write a file for each recording")
     transcribe.add_argument("--channels", choices=get_args(Channels), help="default: mix")
     transcribe.add_argument(
-        "--concurrency", type=_count, default=8, metavar="N", help="recordings in flight (default: %(default)s)"
+        "--concurrency", type=count, default=8, metavar="N", help="recordings in flight (default: %(default)s)"
     )
     transcribe.set_defaults(run=_transcribe)
 
@@ -29,7 +29,7 @@ def register(subparsers: Subparsers) -> None:
     source.add_argument(
         "--microphone", metavar="NAME", nargs="?", const="", help="record until Ctrl-C, from the default or named input"
     )
-    _add_shared_arguments(stream)
+    add_shared_arguments(stream)
     window = stream.add_mutually_exclusive_group()
     window.add_argument("--latency-ms", type=int, metavar="MS", help="one of the model's latencies, such as 560")
     window.add_argument("--context", metavar="LEFT,CHUNK,RIGHT", help="any other window, in 80 ms frames")
@@ -40,7 +40,7 @@ def register(subparsers: Subparsers) -> None:
     stream.set_defaults(run=_stream)
 
 
-def _add_shared_arguments(parser: ArgumentParser) -> None:
+def add_shared_arguments(parser: ArgumentParser) -> None:
     add_connection_arguments(parser)
     parser.add_argument("--language", help="such as de, de-DE or German (default: auto)")
     parser.add_argument("--endpoint-ms", type=int, metavar="MS", help="silence that closes a segment (default: 800)")
@@ -53,7 +53,7 @@ def _add_shared_arguments(parser: ArgumentParser) -> None:
 
 
 def shared_options(args: Namespace) -> dict[str, Any]:
-    """Return the SDK's options for the arguments that both commands have, checked before any audio is read."""
+    """Return the SDK's options for the arguments that the commands share, checked before any audio is read."""
     phrases = list(args.boost)
     if args.boost_file:
         phrases += [phrase for line in read_lines(args.boost_file) if (phrase := line.strip())]
@@ -63,9 +63,9 @@ def shared_options(args: Namespace) -> dict[str, Any]:
     return options
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
-        raise ArgumentTypeError("must be a whole number from 1")
+        raise ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
     return int(text)
 
 

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from babel import Locale
 
+from nemotron_client.errors import InvalidArgumentError
+
 _ENGLISH = Locale("en")
 _NOT_LANGUAGES = {"mul", "und", "zxx", "root"}
 _CODES = {code for code in map(str, _ENGLISH.languages) if "_" not in code} - _NOT_LANGUAGES
@@ -44,6 +46,17 @@ def parse_language(text: str) -> Language:
     key = language_key(text)
     code, *subtags = (key if key in _CODES else _CODE_BY_NAME.get(key, key)).split("-")
     return Language(code, tuple(subtags))
+
+
+def real_language(text: str) -> Language:
+    if not (language := parse_language(text)).real:
+        raise InvalidArgumentError(f"unknown language {text!r:.60}; use a code or name such as de, pt-BR or German")
+    return language
+
+
+def spoken_language(text: str | None) -> Language | None:
+    """None where it is left to the model."""
+    return None if not text or language_key(text) == "auto" else real_language(text)
 
 
 def _subtag_name(tag: str) -> str | None:

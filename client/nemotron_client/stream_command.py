@@ -74,8 +74,6 @@ def _show(args: Namespace, updates: Iterable[Update]) -> None:
     if not (settings := translation_settings(args)):
         show_updates(updates)
         return
-    if args.translate_to is None:
-        raise InvalidArgumentError("translation needs --translate-to")
     from nemotron_client.translation.translator import Translator  # its HTTP client is slow to import
 
     with Translator(settings) as translator:

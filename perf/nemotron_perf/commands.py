@@ -5,19 +5,22 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from nemotron_client.cli import Subparsers
+from nemotron_client.commands import count
 from nemotron_client.errors import AsrError
 from nemotron_perf.baselines import command as baselines
 from nemotron_perf.bench.presets import PRESETS
+from nemotron_perf.evaluate import arguments as evaluate
 
 
 def register(subparsers: Subparsers) -> None:
+    evaluate.register(subparsers)
     bench = subparsers.add_parser("bench", help="measure a running server's throughput, latency and capacity")
     commands = bench.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def measurement(name: str, summary: str) -> ArgumentParser:
         parser = commands.add_parser(name, help=summary, description=summary)
         parser.add_argument("manifest", metavar="MANIFEST", type=Path, nargs="?", help="default: the packaged clips")
-        parser.add_argument("--clips", type=_count, default=256, metavar="N", help="rows to use (default: %(default)s)")
+        parser.add_argument("--clips", type=count, default=256, metavar="N", help="rows to use (default: %(default)s)")
         parser.add_argument("--url", default="localhost:8001", help="the server's gRPC address (default: %(default)s)")
         parser.add_argument("--prefix", default="", help="put before the ensembles' names")
         parser.add_argument("--label", default="", help="kept with the result, such as the model and its precision")
@@ -31,23 +34,23 @@ def register(subparsers: Subparsers) -> None:
     _add_http_url(offline)
     _add_load_arguments(offline, seconds=15)
     offline.add_argument("--protocols", nargs="+", choices=["grpc", "http"], default=["grpc", "http"])
-    offline.add_argument("--concurrency", type=_count, nargs="+", metavar="N", help="default: the preset's")
+    offline.add_argument("--concurrency", type=count, nargs="+", metavar="N", help="default: the preset's")
 
     streaming = measurement("streaming", "sweep streams paced in real time with perf_analyzer")
     _add_load_arguments(streaming, seconds=15)
     _add_latencies(streaming, "every one that the server accepts")
-    streaming.add_argument("--streams", type=_count, nargs="+", metavar="N", help="default: the preset's")
+    streaming.add_argument("--streams", type=count, nargs="+", metavar="N", help="default: the preset's")
 
     capacity = measurement("capacity", "search for the most live streams that the server keeps up with")
     _add_load_arguments(capacity, seconds=120)
     _add_latencies(capacity, "the server's default")
     level = capacity.add_mutually_exclusive_group()
-    level.add_argument("--streams", type=_count, metavar="N", help="run this one level, without a search")
-    level.add_argument("--guess", type=_count, metavar="N", help="where the search starts (default: the preset's)")
-    capacity.add_argument("--max-trials", type=_count, default=10, metavar="N", help="default: %(default)s")
-    capacity.add_argument("--processes", type=_count, metavar="N", help="that send the load (default: by its rate)")
+    level.add_argument("--streams", type=count, metavar="N", help="run this one level, without a search")
+    level.add_argument("--guess", type=count, metavar="N", help="where the search starts (default: the preset's)")
+    capacity.add_argument("--max-trials", type=count, default=10, metavar="N", help="default: %(default)s")
+    capacity.add_argument("--processes", type=count, metavar="N", help="that send the load (default: by its rate)")
     capacity.add_argument(
-        "--burst", type=_count, default=0, metavar="N", help="also run with a burst of N concurrent offline requests"
+        "--burst", type=count, default=0, metavar="N", help="also run with a burst of N concurrent offline requests"
     )
 
     interfaces = measurement("interfaces", "time the SDK, the command line, gRPC and HTTP, one request at a time")
@@ -55,7 +58,7 @@ def register(subparsers: Subparsers) -> None:
     interfaces.add_argument(
         "--lengths", type=_seconds, nargs="+", default=[1, 30, 3600], metavar="SECONDS", help="default: 1 30 3600"
     )
-    interfaces.add_argument("--repeats", type=_count, default=3, metavar="N", help="default: %(default)s")
+    interfaces.add_argument("--repeats", type=count, default=3, metavar="N", help="default: %(default)s")
 
     baselines.register(commands)
 
@@ -75,13 +78,7 @@ def _add_load_arguments(parser: ArgumentParser, seconds: int) -> None:
 
 
 def _add_latencies(parser: ArgumentParser, default: str) -> None:
-    parser.add_argument("--latency-ms", type=_count, nargs="+", metavar="MS", help=f"default: {default}")
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
-    return int(text)
+    parser.add_argument("--latency-ms", type=count, nargs="+", metavar="MS", help=f"default: {default}")
 
 
 def _seconds(text: str) -> float:

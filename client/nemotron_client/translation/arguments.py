@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any, get_args
 
+from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.translation.settings import API_KEY_VARIABLE, PromptStyle, TranslationSettings
 
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -29,4 +30,6 @@ def add_translation_arguments(parser: ArgumentParser, target: bool = True) -> No
 def translation_settings(args: Namespace) -> TranslationSettings | None:
     """None if no translation flag was given."""
     given = {name: value for name in _FLAGS if (value := getattr(args, f"translate_{name}")) is not None}
+    if given and "translate_to" in args and args.translate_to is None:
+        raise InvalidArgumentError("translation needs --translate-to")
     return TranslationSettings(**given) if given or getattr(args, "translate_to", None) is not None else None

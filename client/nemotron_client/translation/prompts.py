@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nemotron_client.errors import InvalidArgumentError
-from nemotron_client.languages import Language, language_key, parse_language
+from nemotron_client.languages import Language, parse_language, real_language, spoken_language
 from nemotron_client.results import TranslatedSegment
 
 Message = dict[str, str]
@@ -32,8 +32,7 @@ class Prompt:
 
 def choose_prompt(source: str | None, target: str, riva: bool) -> Prompt:
     """Raise for a pair that cannot be translated. A `source` of None or `auto` leaves it to the LLM."""
-    spoken = None if source is None or language_key(source) == "auto" else _real(source)
-    wanted = _real(target)
+    spoken, wanted = spoken_language(source), real_language(target)
     if spoken and spoken.code == wanted.code:
         raise InvalidArgumentError(f"the speech is already in {parse_language(wanted.code).name}")
     if not riva:
@@ -50,12 +49,6 @@ def choose_prompt(source: str | None, target: str, riva: bool) -> Prompt:
             f"one language must be English, and the other one of {', '.join(RIVA_LANGUAGES)}"
         )
     return Prompt(wanted, system="-".join(pair))
-
-
-def _real(text: str) -> Language:
-    if not (language := parse_language(text)).real:
-        raise InvalidArgumentError(f"unknown language {text!r:.60}; use a code or name such as de, pt-BR or German")
-    return language
 
 
 def _riva_code(language: Language) -> str:

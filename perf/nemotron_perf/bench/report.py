@@ -1,7 +1,5 @@
 """One self-contained HTML page of results, with a throughput-latency plot for each sweep."""
 
-import base64
-import io
 import json
 from collections.abc import Sequence
 from html import escape
@@ -12,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
 from nemotron_client.errors import InvalidArgumentError
+from nemotron_perf import page
 from nemotron_perf.bench.results import Row, cells, flatten
 
 
@@ -29,10 +28,6 @@ _PLOTS = {
     "trials": Plot("latency_ms", "streams", "chunk_ms.p{}", "Streams", "Chunk latency (ms)"),
 }
 _DESCRIPTIONS = ("hardware", "versions", "server", "audio", "settings")
-_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>nemotron-asr benchmarks</title>
-<style>body{font:15px system-ui;max-width:70em;margin:2em auto;padding:0 1em}div{overflow-x:auto}img{max-width:100%}
-table{border-collapse:collapse;margin:1em 0}td,th{padding:.2em .7em;border-bottom:1px solid #ddd;text-align:left}
-</style><h1>nemotron-asr benchmarks</h1>"""
 
 
 def write_report(results: Sequence[Path], output: Path) -> None:
@@ -43,7 +38,7 @@ def write_report(results: Sequence[Path], output: Path) -> None:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InvalidArgumentError(f"{path} is not a result of nemotron-asr bench ({error!r:.80})") from None
     output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text("\n".join([_HEAD, *sections]), "utf-8")
+    output.write_text("\n".join([page.head("nemotron-asr benchmarks"), *sections]), "utf-8")
     print(output)
 
 
@@ -54,16 +49,10 @@ def _section(result: dict[str, Any]) -> str:
     parts = [f"<h2>{escape(result['measurement'].capitalize())}</h2><p>{escape(summary)}</p>"]
     for name, rows in result["tables"].items():
         parts += [f"<h3>{escape(name.capitalize())}</h3>"] * (len(result["tables"]) > 1)
-        parts += [_image(_PLOTS[name], rows) if name in _PLOTS else "", _table(cells(rows))]
+        parts += [_image(_PLOTS[name], rows) if name in _PLOTS else "", page.table(cells(rows))]
     facts = [[name, str(value)] for name, value in flatten({key: result[key] for key in _DESCRIPTIONS}).items()]
-    parts.append(f"<details><summary>Measured on</summary>{_table([['name', 'value'], *facts])}</details>")
+    parts.append(f"<details><summary>Measured on</summary>{page.table([['name', 'value'], *facts])}</details>")
     return "\n".join(parts)
-
-
-def _table(lines: Sequence[Sequence[str]]) -> str:
-    header = "".join(f"<th>{escape(cell)}" for cell in lines[0])
-    body = "".join("<tr>" + "".join(f"<td>{escape(cell)}" for cell in line) for line in lines[1:])
-    return f"<div><table><tr>{header}{body}</table></div>"
 
 
 def _image(plot: Plot, rows: Sequence[Row]) -> str:
@@ -82,9 +71,4 @@ def _image(plot: Plot, rows: Sequence[Row]) -> str:
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
     axes.grid(which="both", alpha=0.3)
-    for text in figure.legend(loc="outside right upper").get_texts():
-        text.set_parse_math(False)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=110)
-    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
-    return f'<img alt="{plot.y_label} against {plot.x_label}" src="{source}">'
+    return page.image(figure, f"{plot.y_label} against {plot.x_label}")

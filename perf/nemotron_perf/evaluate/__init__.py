@@ -1,0 +1,1 @@
+"""`nemotron-asr evaluate`: the accuracy of a running server. It needs no PyTorch."""

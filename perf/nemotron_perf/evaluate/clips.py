@@ -1,0 +1,57 @@
+"""The rows of the manifests as clips to score, all checked before any audio is sent."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nemotron_client.languages import Language, spoken_language
+from nemotron_client.manifest import Entry, naming, read_manifest
+
+
+@dataclass(frozen=True)
+class Clip:
+    parts: list[Entry]  # more than one where a recording was cut into chunks that share its reference
+    dataset: str
+    language: Language | None
+    text: str
+    translation: str | None
+
+    @property
+    def entry(self) -> Entry:
+        return self.parts[0]
+
+    @property
+    def group(self) -> tuple[str, str]:
+        return self.dataset, self.language.code if self.language else "unknown"
+
+
+def read_clips(manifests: Sequence[Path], language: str | None, target: Language | None) -> list[Clip]:
+    """`language`, unless it is auto, overrides each row's. With a `target`, rows need a reference translation."""
+    spoken = spoken_language(language)
+    distinct_stems = len({manifest.stem for manifest in manifests}) == len(manifests)
+    clips: dict[tuple[object, ...], Clip] = {}
+    for manifest in manifests:
+        for entry in read_manifest(manifest):
+            with naming(entry.location):
+                clip = _clip(entry, manifest.stem if distinct_stems else str(manifest), spoken, target)
+            chunked = "parent_id" in entry.fields and isinstance(entry.fields.get("chunk_index"), int) and not target
+            key = (manifest, str(entry.fields["parent_id"]), clip.text) if chunked else (len(clips),)
+            if clips.setdefault(key, clip) is not clip:
+                clips[key].parts.append(entry)
+    for clip in clips.values():
+        clip.parts.sort(key=lambda part: part.fields.get("chunk_index", 0))
+    return list(clips.values())
+
+
+def _clip(entry: Entry, dataset: str, spoken: Language | None, target: Language | None) -> Clip:
+    row, translation = entry.fields, None
+    if entry.text is None:
+        raise ValueError('a row needs its reference transcript in "text"')
+    language = spoken or spoken_language(entry.language)
+    if target:
+        if not isinstance(translation := row.get("translation", row.get("answer")), str):
+            raise ValueError('a row needs its reference translation in "translation" or "answer"')
+        written = spoken_language(row.get("target_lang") and str(row["target_lang"]))
+        if written and written.code not in (target.code, language and language.code):
+            raise ValueError(f"the row's translation is in {written.name}, not {target.name}")
+    return Clip([entry], str(row.get("dataset") or row.get("source") or dataset), language, entry.text, translation)

@@ -1,0 +1,105 @@
+"""Runs the clips in each mode, and returns the result."""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from nemotron_client.async_client import AsyncClient
+from nemotron_client.cli import report
+from nemotron_client.commands import shared_options
+from nemotron_client.connection_arguments import client_arguments
+from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.languages import real_language
+from nemotron_client.manifest import naming
+from nemotron_client.results import Json, Update
+from nemotron_client.translation.arguments import translation_settings
+from nemotron_client.translation.cascade import Cascade
+from nemotron_client.translation.translator import AsyncTranslator
+from nemotron_perf.evaluate.clips import Clip, read_clips
+from nemotron_perf.evaluate.recognition import Heard, Mode, Recognition, for_each
+from nemotron_perf.evaluate.scoring import Scorer
+from nemotron_perf.evaluate.summary import Outcome, summarize
+from nemotron_perf.evaluate.translation import Translated, translate
+
+_PROBE = Update("1", "", None, 0.0, (), final=False)
+
+
+class Measurement:
+    def __init__(self, args: Namespace) -> None:
+        self._args, self._options = args, shared_options(args)
+        self.scorer = Scorer(args.normalizer, args.merge_compounds)
+        settings = translation_settings(args)
+        self._translator = AsyncTranslator(settings)
+        self._target = real_language(args.translate_to) if settings else None
+        self._clips = read_clips(args.manifests, args.language, self._target)
+        if not any(clip.text.strip() for clip in self._clips):
+            raise InvalidArgumentError('every row\'s "text" is empty, so there is nothing to score against')
+        if args.normalizer == "leaderboard" and (unknown := sum(not clip.language for clip in self._clips)):
+            report(
+                f"{unknown} rows name no language, so their numbers and spellings are not normalised; see --language"
+            )
+
+    async def run(self, check: Callable[[Sequence[str]], object]) -> Json:
+        """`check` is given the names of the runs before the first one starts."""
+        args, target = self._args, self._target
+        if target:
+            self._check_translation()
+        async with AsyncClient(**client_arguments(args)) as client, self._translator:
+            recognition = Recognition(client, self._options, translating=bool(target))
+            modes = await recognition.modes(args.latency_ms or ([] if args.context else ["offline"]), args.context)
+            if target:
+                await self._probe_llm()
+            check([mode.name for mode in modes])
+            runs = [await self._run(recognition, mode) for mode in modes]
+        translation = target and {"target": str(target)} | asdict(self._translator.settings)
+        return {
+            "wer": runs[0]["wer"],
+            "cer": runs[0]["cer"],
+            "failed": sum(run["failed"] for run in runs),
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "version": version("nemotron-asr-triton"),
+            "scoring": asdict(self.scorer),
+            "settings": {"manifests": list(map(str, args.manifests)), "url": args.url, "prefix": args.prefix}
+            | {"concurrency": args.concurrency, **self._options}
+            | {"translation": translation and {k: v for k, v in translation.items() if k not in ("api_key", "url")}},
+            "runs": runs,
+        }
+
+    async def _run(self, recognition: Recognition, mode: Mode) -> Json:
+        clips, concurrency, started = self._clips, self._args.concurrency, time.perf_counter()
+        heard = await for_each(len(clips), lambda index: recognition.hear(clips[index], mode), concurrency, mode.name)
+        seconds = time.perf_counter() - started
+        outcomes = [
+            Outcome(clip, item, self.scorer.score(clip.text, item.text, clip.language and clip.language.code), done)
+            for clip, item, done in zip(clips, heard, await self._translate(heard, mode), strict=True)
+        ]
+        return summarize(mode, outcomes, seconds, self._target)
+
+    async def _translate(self, heard: Sequence[Heard], mode: Mode) -> Sequence[Translated | None]:
+        if not (target := self._target):
+            return [None] * len(heard)
+        return await for_each(
+            len(heard),
+            lambda index: translate(self._cascade(self._clips[index]), self._clips[index], heard[index], target),
+            self._args.concurrency,
+            f"{mode.name}, translating",
+        )
+
+    def _check_translation(self) -> None:
+        if "offline" in self._args.latency_ms or not (self._args.latency_ms or self._args.context):
+            raise InvalidArgumentError("translation is of streams; give --latency-ms or --context, without offline")
+        for clip in {clip.language: clip for clip in reversed(self._clips)}.values():
+            with naming(clip.entry.location):
+                self._cascade(clip)
+
+    async def _probe_llm(self) -> None:
+        cascade = self._cascade(self._clips[0])
+        cascade.hear(_PROBE)
+        if (step := await cascade.step()) and step.error:
+            raise step.error
+
+    def _cascade(self, clip: Clip) -> Cascade:
+        return self._translator.cascade(clip.language and str(clip.language), str(self._target))

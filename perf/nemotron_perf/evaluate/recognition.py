@@ -1,0 +1,137 @@
+"""Sends clips to the server, offline or one model step at a time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from nemotron_client.async_client import AsyncClient
+from nemotron_client.audio import Samples
+from nemotron_client.errors import AsrError, InvalidArgumentError, UnavailableError
+from nemotron_client.manifest import Entry
+from nemotron_client.options import SAMPLE_RATE
+from nemotron_client.results import Update
+from nemotron_perf.evaluate.clips import Clip
+from nemotron_perf.evaluate.live import emission_delays, partial_words
+
+T = TypeVar("T")
+
+_MAX_UNAVAILABLE = 10  # in a row; past that the server is at fault, and each other clip would only wait to fail
+
+
+@dataclass(frozen=True)
+class Mode:
+    name: str
+    latency_ms: int | None = None  # None: offline
+    context: str | None = None
+
+
+@dataclass
+class Heard:
+    text: str = ""
+    duration: float = 0.0
+    error: str | None = None
+    shown_words: int = 0
+    kept_words: int = 0
+    delays: list[float] = field(default_factory=list)
+    updates: list[Update] = field(default_factory=list)  # kept only to be translated
+
+
+async def for_each(count: int, work: Callable[[int], Awaitable[T]], concurrency: int, name: str) -> list[T]:
+    results: dict[int, T] = {}
+    unstarted = iter(range(count))
+
+    async def worker() -> None:
+        for index in unstarted:
+            results[index] = await work(index)
+            progress.update()
+
+    with tqdm(total=count, desc=name, unit="clip", leave=False, disable=None) as progress:  # None: on a terminal only
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(min(count, concurrency)):
+                workers.create_task(worker())
+    return [results[index] for index in range(count)]
+
+
+class Recognition:
+    def __init__(self, client: AsyncClient, options: dict[str, Any], translating: bool) -> None:
+        self._client, self._options, self._translating = client, options, translating
+        self._unavailable = 0
+
+    async def modes(self, latencies: Sequence[int | str], contexts: Sequence[str]) -> list[Mode]:
+        """Try each on the server, so that a wrong one fails now and not after the runs before it."""
+        modes = []
+        for latency in latencies:
+            modes += await self._every_mode() if latency == "all" else [await self._probe(latency)]
+        modes += [await self._probe(None, context) for context in contexts]
+        return list(dict.fromkeys(modes))
+
+    async def hear(self, clip: Clip, mode: Mode) -> Heard:
+        """A clip that fails has an error and no text."""
+        heard = Heard()
+        for entry in clip.parts:
+            try:
+                if self._unavailable >= _MAX_UNAVAILABLE:
+                    raise UnavailableError("not tried, as the server is unavailable")
+                heard.text = f"{heard.text} {await self._hear(entry, mode, heard)}".strip()
+                self._unavailable = 0
+            except (AsrError, OSError) as error:
+                self._unavailable += isinstance(error, UnavailableError)
+                return Heard(error=f"{entry.location}: {entry.path}: {getattr(error, 'strerror', None) or error}")
+        return heard
+
+    async def _hear(self, entry: Entry, mode: Mode, heard: Heard) -> str:
+        options: dict[str, Any] = self._options | {"language": self._options["language"] or entry.language}
+        if mode.latency_ms is None:
+            transcript = await self._client.transcribe(await asyncio.to_thread(entry.audio), **options)
+            heard.duration += transcript.duration
+            return transcript.text
+        options |= {"context": mode.context} if mode.context else {"latency_ms": mode.latency_ms}
+        samples = await asyncio.to_thread(entry.samples)
+        updates = await self._stream(samples, options)
+        shown, kept = partial_words(updates)
+        heard.duration += len(samples) / SAMPLE_RATE
+        heard.shown_words += shown
+        heard.kept_words += kept
+        heard.delays += emission_delays(updates)
+        heard.updates += updates if self._translating else []
+        return "".join(update.delta for update in updates)
+
+    async def _stream(self, samples: Samples, options: dict[str, Any]) -> list[Update]:
+        """Wait for each step's answer, to see the updates that a live caller would, whatever the server's speed."""
+        updates, sent = [], 0
+        async with self._client.stream(encoding="pcm_f32le", **options) as stream:
+            step, latency = (ms * SAMPLE_RATE // 1000 for ms in (stream.terms.step_ms, stream.terms.latency_ms))
+            for due in range(latency % step + step, len(samples) + 1, step):
+                await stream.push(samples[sent:due])
+                updates.append(await anext(stream))
+                sent = due
+            await stream.push(samples[sent:])
+            await stream.end()
+            return updates + [update async for update in stream]
+
+    async def _every_mode(self) -> list[Mode]:
+        """A server may have only one of the two ensembles."""
+        modes = []
+        if not self._translating:
+            with suppress(InvalidArgumentError):
+                modes.append(await self._probe("offline"))
+        try:
+            async with self._client.stream(**self._options) as stream:
+                return modes + [Mode(f"{latency}ms", latency) for latency in stream.terms.latencies_ms]
+        except InvalidArgumentError:
+            if not modes:
+                raise
+        return modes
+
+    async def _probe(self, latency: int | str | None, context: str | None = None) -> Mode:
+        if isinstance(latency, str):
+            await self._client.transcribe(np.zeros(SAMPLE_RATE // 10, np.int16), **self._options)
+            return Mode("offline")
+        async with self._client.stream(latency_ms=latency, context=context, **self._options) as stream:
+            name = "-".join(map(str.strip, context.split(","))) if context else f"{latency}ms"
+            return Mode(name, stream.terms.latency_ms, context)
