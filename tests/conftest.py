@@ -23,12 +23,12 @@ def repository(tmp_path_factory):
     """Returns the repository exported from a small checkpoint. Copy it before changing it."""
 
     @cache
-    def exported(name, backend="onnx"):
+    def exported(name, backend):
         path = tmp_path_factory.mktemp(f"{name}-{backend}") / "repository"
         export(str(FIXTURES / f"{name}.nemo"), path, backend, "fp32")
         return path
 
-    return exported
+    return lambda name, backend="onnx": exported(name, backend)  # the cache would take a default for another call
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,22 @@
-"""Programs from outside Python that some tests need. .ci/run installs them."""
+"""What the tests of deployment share. .ci/run installs the programs that they need."""
 
+import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import time
+from collections import defaultdict
 from contextlib import contextmanager
+from urllib.request import urlopen
 
 import pytest
+import yaml
+
+from client_cases import ROOT
+
+CHART = ROOT / "deploy/helm"
 
 
 def tool(name):
@@ -25,6 +34,16 @@ def wait_for(condition, seconds=90):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     return outcome
+
+
+def metrics(url, model=""):
+    """Each metric's sum over the models whose names end with `model`. Our own lose their prefix."""
+    sums = defaultdict(float)
+    with urlopen(f"http://{url}/metrics") as page:
+        for name, labels, value in re.findall(r"(?m)^(?:nemotron_asr_)?(\w+){(.*)} (\S+)$", page.read().decode()):
+            if re.search(rf'\bmodel="[^"]*{model}"', labels):
+                sums[name] += float(value)
+    return dict(sums)
 
 
 @contextmanager
@@ -46,3 +65,10 @@ def nginx(config, folder, port):
             yield
         finally:
             process.kill()
+
+
+def render_chart(values):
+    """The objects of a release called asr in the namespace speech, by "Kind/name"."""
+    command = [tool("helm"), "template", "asr", CHART, "--namespace=speech", "--set=image=asr:1", "--values=-"]
+    objects = yaml.safe_load_all(subprocess.check_output(command, input=json.dumps(values), text=True))
+    return {f"{item['kind']}/{item['metadata']['name']}": item for item in objects if item}

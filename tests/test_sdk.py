@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 from client_cases import CLIPS, offline_text, request_counts, samples_of, streaming_case
+from deploy_tools import metrics, wait_for
 from nemotron_client import AsyncClient, Client, InvalidArgumentError, UnavailableError
 from nemotron_server.launcher import Server
+from stock_client import StockClient, new_id
 
 CLIP = CLIPS / "en-young-man.wav"
 IDLE_SECONDS = 2
@@ -203,6 +205,13 @@ def test_a_paused_stream_outlives_the_idle_limit(impatient):
         stream.push(samples[5000:])
         stream.end()
         assert text_of(stream) == expected
+
+
+def test_an_abandoned_stream_stops_counting_as_open_with_no_other_traffic(impatient):
+    before = metrics(impatient.metrics_url)["streams_expired_total"]
+    StockClient(impatient, prefix="hr_").send(new_id(), start=True)
+    wait_for(lambda: metrics(impatient.metrics_url)["open_streams"] == 0, seconds=30)
+    assert metrics(impatient.metrics_url)["streams_expired_total"] == before + 1
 
 
 def test_the_prefix_chooses_the_ensembles(impatient):

@@ -75,7 +75,7 @@ def test_ctrl_c_lets_an_open_stream_finish_and_leaves_nothing(serve):
     with Client(running.url()) as client, client.stream(language=language) as stream:
         assert running.shared_memory()
         running.process.send_signal(signal.SIGINT)
-        running.logged("Waiting for in-flight")
+        running.logged("draining")
         with pytest.raises(UnavailableError):
             client.transcribe(samples)
         stream.push(samples)
@@ -89,7 +89,7 @@ def test_a_second_signal_stops_at_once_and_spares_other_servers(serve, server):
     running = serve()
     with Client(running.url()) as client, client.stream() as stream:
         running.process.terminate()
-        running.logged("Waiting for in-flight")
+        running.logged("draining")
         running.process.terminate()
         running.assert_exits_cleanly(seconds=5)
         with pytest.raises(UnavailableError):
@@ -138,6 +138,11 @@ def test_a_busy_port_is_named_at_once(repository):
             Server(repository("unified"), http_port=0, grpc_port=port, metrics_port=0),
         ):
             pass
+
+
+def test_a_flag_that_would_move_a_port_behind_the_launchers_back_is_refused(repository):
+    with pytest.raises(AsrError, match="ports"), Server(repository("unified"), flags=["--metrics-port=1"]):
+        pass
 
 
 def test_a_folder_that_is_no_repository(tmp_path):

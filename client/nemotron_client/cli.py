@@ -16,7 +16,7 @@ _DISTRIBUTION = "nemotron-asr-triton"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    args = build_parser().parse_args(argv)
     try:
         status = args.run(args) or 0
         sys.stdout.flush()
@@ -39,7 +39,7 @@ def report(problem: str) -> None:
     print(f"nemotron-asr: {problem}", file=sys.stderr)
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="nemotron-asr", description="Nemotron speech recognition on Triton.")
     parser.add_argument("--version", action="version", version=version(_DISTRIBUTION))
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

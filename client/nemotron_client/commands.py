@@ -1,4 +1,4 @@
-"""The arguments of `transcribe` and `stream`. What they run is imported only then, to keep --help instant."""
+"""The arguments of `transcribe`, `stream` and `probe`. What they run is imported only then, to keep --help instant."""
 
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from pathlib import Path
@@ -39,6 +39,11 @@ def register(subparsers: Subparsers) -> None:
     add_translation_arguments(stream)
     stream.set_defaults(run=_stream)
 
+    probe = subparsers.add_parser("probe", help="exit with 0 if a server still transcribes, even if it is full")
+    add_connection_arguments(probe)
+    probe.add_argument("--modes", type=parse_modes, default="offline,streaming", help="default: %(default)s")
+    probe.set_defaults(run=_probe, timeout=10, retries=0)
+
 
 def add_shared_arguments(parser: ArgumentParser) -> None:
     add_connection_arguments(parser)
@@ -63,6 +68,12 @@ def shared_options(args: Namespace) -> dict[str, Any]:
     return options
 
 
+def parse_modes(text: str) -> list[str]:
+    if not set(modes := text.split(",")) <= {"offline", "streaming"}:
+        raise ArgumentTypeError("use offline, streaming or offline,streaming")
+    return modes
+
+
 def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
@@ -77,5 +88,11 @@ def _transcribe(args: Namespace) -> int:
 
 def _stream(args: Namespace) -> None:
     from nemotron_client.stream_command import run
+
+    run(args)
+
+
+def _probe(args: Namespace) -> None:
+    from nemotron_client.probe import run
 
     run(args)

@@ -60,14 +60,17 @@ class Connection:
         await self._channel.close()
 
     async def infer(self, request: Any) -> dict[str, Any]:
-        """Return the result of a request that leaves no state on the server. One deadline covers all its tries."""
+        return wire.read_result(await self.call("ModelInfer", request))
+
+    async def call(self, method: str, request: Any) -> Any:
+        """Answer a request that leaves no state on the server. One deadline covers all its tries."""
         clock = asyncio.get_running_loop().time
         deadline = self.timeout and clock() + self.timeout
 
-        async def attempt() -> dict[str, Any]:
+        async def attempt() -> Any:
             seconds_left = deadline and deadline - clock()
             try:
-                response = await self._stub.ModelInfer(
+                return await getattr(self._stub, method)(
                     request, timeout=seconds_left, metadata=as_metadata(self._headers)
                 )
             except grpc.aio.AioRpcError as error:
@@ -76,7 +79,6 @@ class Connection:
                 if (task := asyncio.current_task()) and not task.cancelling():
                     self._check_open()  # this is how gRPC ends the calls on a channel that is closed
                 raise
-            return wire.read_result(response)
 
         return await self.retrying(attempt, deadline)
 

@@ -14,11 +14,15 @@ from nemotron_client.errors import AsrError, DeadlineError, UnavailableError
 from nemotron_client.options import Parameter
 
 
+def random_sequence_id() -> int:
+    """Triton lets a second START join a live sequence, so ids must not collide. There is room to count up from it."""
+    return 1 + secrets.randbelow(2**62)
+
+
 class Sequence:
     def __init__(self, connection: Connection, model: str) -> None:
         self._url, self._model, self._timeout = connection.url, model, connection.timeout
-        # Triton lets a second START join a live sequence, so ids must not collide between clients.
-        self._id = 1 + secrets.randbelow(2**63 - 1)
+        self._id = random_sequence_id()
         self._requests: asyncio.Queue[Any] = asyncio.Queue()
         self._call = connection.open_stream(self._outgoing())
         self.open = False

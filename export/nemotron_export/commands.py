@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from nemotron_client.cli import Subparsers
+from nemotron_client.commands import parse_modes
 from nemotron_server.config import Backend, Precision
 
 DEFAULT_MODEL = "nvidia/nemotron-labs-unified-asr-0.6b"
@@ -36,7 +37,7 @@ def register(subparsers: Subparsers) -> None:
     )
     parser.add_argument(
         "--modes",
-        type=_modes,
+        type=parse_modes,
         default="offline,streaming",
         help="each mode loads its own copy of the weights (default: %(default)s)",
     )
@@ -54,13 +55,8 @@ def register(subparsers: Subparsers) -> None:
 
     parser = subparsers.add_parser("build", help="build a repository's TensorRT engines for this machine")
     parser.add_argument("repository", metavar="REPO", type=Path, help="a folder written by export")
+    parser.add_argument("--if-missing", action="store_true", help="keep engines that are cached for this machine")
     parser.set_defaults(run=_build)
-
-
-def _modes(text: str) -> list[str]:
-    if not set(modes := text.split(",")) <= {"offline", "streaming"}:
-        raise ArgumentTypeError("use offline, streaming or offline,streaming")
-    return modes
 
 
 def _prefix(text: str) -> str:
@@ -88,4 +84,4 @@ def _build(args: Namespace) -> None:
     from nemotron_export.export import build
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    build(args.repository)
+    build(args.repository, args.if_missing)

@@ -51,13 +51,15 @@ def export(
     say(f"Exported {source.name} to {repository} ({bundle.backend}, {bundle.precision}, {device.type})")
 
 
-def build(repository: Path) -> None:
+def build(repository: Path, if_missing: bool = False) -> None:
     """Fill the engine cache of every TensorRT model in `repository` for this machine."""
     for bundle in find_bundles(repository):
-        if bundle.backend == "tensorrt":
-            refill_engines(bundle, device_for("tensorrt"))
-        else:
+        if bundle.backend != "tensorrt":
             say(f"{bundle.name} was exported for the {bundle.backend} backend, which needs no engines")
+        elif if_missing and bundle.engines_path(device_for("tensorrt")).is_dir():
+            say(f"{bundle.name} already has engines for this machine")
+        else:
+            refill_engines(bundle, device_for("tensorrt"))
 
 
 def _candidates(

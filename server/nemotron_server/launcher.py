@@ -9,21 +9,26 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Self, TextIO
 
 from nemotron_client.errors import AsrError, InvalidArgumentError
+from nemotron_server import drain
 
+DRAIN_SECONDS = 30
 # With the default of 8, Triton frees request state that a response still uses, and crashes under streaming load.
 _GRPC_POOL_SIZE = 16_384
 # gRPC's own limit. Newer servers cap HTTP bodies at 64 MB, about half an hour of WAV; older ones have no cap or flag.
 _MAX_BODY_BYTES = 2**31 - 1
 _DEAD_MODEL_SECONDS = 3
-# Triton opens its ports once every model has loaded, and this one last.
-_READY_LINE = "Started Metrics Service"
+_EXIT_SECONDS = 5  # the least that Triton gets, after the drain
+_POLL_SECONDS = 0.05
+_OWN_FLAG = re.compile("--(allow-metrics|model-repository|(http|grpc|metrics)-(address|port))")
 # Log messages are JSON strings. Other errors, such as those on a missing CUDA driver, are harmless.
 _FAILURE = re.compile(r'^E\d{4} .*?\] ("(?:failed to load|failed to start|Poll failed|Invalid argument).*")$', re.M)
 # `read` returns when the launcher writes a line or dies, so this cleans up even after SIGKILL.
@@ -31,7 +36,10 @@ _JANITOR = 'read line; kill -KILL "-$1" 2>/dev/null; rm -rf "$2" /dev/shm/"$3"*'
 
 
 class Server:
-    """A running tritonserver, ready on entry and stopped on exit. A port of 0 stands for any free one."""
+    """A running tritonserver, ready on entry and stopped on exit. A port of 0 stands for any free one.
+
+    `flags` go to tritonserver.
+    """
 
     pid: int
     http_url: str
@@ -47,14 +55,15 @@ class Server:
         grpc_port: int = 8001,
         metrics_port: int = 8002,
         log: TextIO | None = None,
+        drain_seconds: float = DRAIN_SECONDS,
+        flags: Sequence[str] = (),
     ) -> None:
         self._repository = Path(repository).resolve()
         self._host = host
         self._ports = {"http": http_port, "grpc": grpc_port, "metrics": metrics_port}
-        self._log = log
+        self._log, self._drain_seconds, self._flags = log, drain_seconds, flags
+        self._dead: set[str] = set()
         self._log_tail: deque[str] = deque(maxlen=1000)
-        self._ready = False
-        self._ready_or_ended = threading.Event()
 
     @classmethod
     def on_free_ports(cls, repository: Path, *, log: TextIO | None = None) -> Self:
@@ -65,28 +74,42 @@ class Server:
             raise InvalidArgumentError(
                 f"{self._repository} is not a model repository; make one with: nemotron-asr export MODEL -o REPO"
             )
+        if any(map(_OWN_FLAG.match, self._flags)):
+            raise InvalidArgumentError("serve sets Triton's repository, addresses and ports, and needs its metrics")
         with ExitStack() as held_ports, ExitStack() as unless_ready:
             ports = {name: _hold_port(self._host, port, name, held_ports) for name, port in self._ports.items()}
             self.http_url, self.grpc_url, self.metrics_url = (f"{self._host}:{port}" for port in ports.values())
             self._spawn(ports)
             unless_ready.callback(self.kill)
-            self._wait_for_load()
-            if not self._ready:
-                raise AsrError(f"the server did not start: {self._cause_of_exit()}")
+            self._wait_for_load(ports["metrics"])
             unless_ready.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """Let open requests and streams finish, for at most Triton's 30 s; an interrupt cuts that short."""
+        """Let open requests and streams finish, for at most `drain_seconds`; an interrupt cuts that short."""
+        deadline = time.monotonic() + self._drain_seconds
         try:
+            if self._process.poll() is None:
+                drain.refuse_work(self._scratch)
+                self._say(f"draining: open requests and streams have {self._drain_seconds:g} s to finish\n")
+                if not drain.wait_until_idle(self._scratch, self._drain_seconds):
+                    self._say("draining: time is up, and what is still open is cut off\n")
             self._process.terminate()
-            self._process.wait()
+            with suppress(subprocess.TimeoutExpired):
+                # Triton would wait in vain for a dead model.
+                self._process.wait(_EXIT_SECONDS if self._dead else max(deadline - time.monotonic(), _EXIT_SECONDS))
         finally:
             self.kill()
 
     def wait(self) -> None:
-        """Block while the server runs, and raise if it ends badly."""
-        if status := self._process.wait():
+        """Block while the server runs, and raise if it ends badly or loses a model, which Triton would not restart."""
+        while self._process.poll() is None:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_DEAD_MODEL_SECONDS)
+            if self._has_dead_model():
+                self._drain_seconds = min(self._drain_seconds, DRAIN_SECONDS)  # it takes no calls until it restarts
+                raise AsrError("a model's process died (out of memory?), so the server was stopped")
+        if status := self._process.returncode:
             raise AsrError(f"the server stopped with status {status}")
 
     def kill(self) -> None:
@@ -96,17 +119,26 @@ class Server:
         self._process.wait()
         self._log_reader.join()
 
-    def _wait_for_load(self) -> None:
-        """Triton waits for ever on a model whose process died while loading, so watch for one that it never reaps."""
-        dead: set[str] = set()
-        while not self._ready_or_ended.wait(_DEAD_MODEL_SECONDS):
-            dead_before, dead = dead, _dead_children(self.pid)
-            if dead & dead_before:
-                raise AsrError(f"a model's process died while loading (out of memory?) after: {self._last_line()}")
+    def _wait_for_load(self, metrics_port: int) -> None:
+        """Triton opens its ports once every model has loaded, and this one last."""
+        next_check = time.monotonic()
+        while not _is_listening(self._host, metrics_port):
+            self._log_reader.join(_POLL_SECONDS)
+            if not self._log_reader.is_alive():
+                raise AsrError(f"the server did not start: {self._cause_of_exit()}")
+            if time.monotonic() > next_check:
+                next_check = time.monotonic() + _DEAD_MODEL_SECONDS
+                if self._has_dead_model():  # Triton would wait for it for ever
+                    raise AsrError(f"a model's process died while loading (out of memory?) after: {self._last_line()}")
+
+    def _has_dead_model(self) -> bool:
+        """Triton reaps a process that it stopped itself, so look for one that was already dead at the last call."""
+        dead_before, self._dead = self._dead, _dead_children(self.pid)
+        return bool(self._dead & dead_before)
 
     def _spawn(self, ports: dict[str, int]) -> None:
         with ExitStack() as unless_spawned:
-            scratch = Path(tempfile.mkdtemp(prefix="nemotron-asr-"))
+            self._scratch = scratch = Path(tempfile.mkdtemp(prefix="nemotron-asr-"))
             unless_spawned.callback(shutil.rmtree, scratch)
             shm_prefix = f"triton_python_backend_shm_region_{scratch.name}_"
             command, environment = _tritonserver(scratch)
@@ -121,8 +153,8 @@ class Server:
                 command += [f"--{name}-address={self._host}", f"--{name}-port={port}"]
             # Sessions of their own keep a terminal's Ctrl-C from reaching either process directly.
             self._process = subprocess.Popen(
-                command,
-                env=environment,
+                [*command, *self._flags],
+                env=environment | {drain.VARIABLE: str(scratch)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -145,12 +177,11 @@ class Server:
         with self._process.stdout as lines:
             for line in lines:
                 self._log_tail.append(line)
-                if self._log:
-                    print(line, end="", file=self._log, flush=True)
-                if _READY_LINE in line:
-                    self._ready = True
-                    self._ready_or_ended.set()
-        self._ready_or_ended.set()
+                self._say(line)
+
+    def _say(self, line: str) -> None:
+        if self._log:
+            print(line, end="", file=self._log, flush=True)
 
     def _cause_of_exit(self) -> str:
         log = "".join(self._log_tail)
@@ -170,6 +201,11 @@ def _dead_children(parent: int) -> set[str]:
             if (state, int(its_parent)) == (b"Z", parent):
                 dead.add(path.name)
     return dead
+
+
+def _is_listening(host: str, port: int) -> bool:
+    with socket.socket() as caller:
+        return caller.connect_ex((host, port)) == 0
 
 
 def _hold_port(host: str, port: int, name: str, held: ExitStack) -> int:

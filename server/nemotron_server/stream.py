@@ -26,6 +26,7 @@ class Step(NamedTuple):
     first: int
     powers: list[float]  # of the frames to decode
     received: int
+    new_samples: int
     last: bool
 
 
@@ -65,7 +66,7 @@ class Stream:
             peek = 0 if last else self._context.right
             job = Job(windows, self._resume, DISCARD if last else self.slot, peek)
             self._resume = self.slot
-        step = Step(job, first, powers, self._origin + self._windows.received, last)
+        step = Step(job, first, powers, self._origin + self._windows.received, len(samples), last)
         if last:
             self._begin_utterance(step.received)
         return step

@@ -1,12 +1,12 @@
 """The only owner of stream state: it opens streams, steps them in batches, frees them and expires them."""
 
 import time
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from nemotron_client.errors import AsrError, InvalidArgumentError, UnavailableError
-from nemotron_client.options import Options, asks_to_finalize, parse_parameters
+from nemotron_client.options import SAMPLE_RATE, Options, asks_to_finalize, parse_parameters
 from nemotron_client.results import Json
 from nemotron_server.batch import FIRST_SLOT
 from nemotron_server.decoding import Tokens
@@ -18,6 +18,7 @@ from nemotron_server.windows import latencies_of
 
 StreamId = int | str
 
+COUNTS = ("audio_seconds_total", "streams_opened_total", "streams_refused_total", "streams_expired_total")
 _SLOW_BATCH_SECONDS = 1.0
 _REUSED = InvalidArgumentError("two streams are using this id; give each its own, or wait for the answer to END")
 
@@ -41,7 +42,8 @@ class StreamPool:
     ) -> None:
         """`recognizer` must have `max_streams` slots. A stream that sends nothing for `idle_seconds` is freed."""
         self._recognizer, self._defaults, self._clock = recognizer, defaults, clock
-        self._max_streams, self._idle_seconds = max_streams, idle_seconds
+        self.max_streams, self._idle_seconds = max_streams, idle_seconds
+        self.counts: dict[str, float] = defaultdict(float)  # of COUNTS, for the caller to take and clear
         self._languages = Languages(recognizer.config)
         self._vocabulary = Vocabulary(recognizer.config.pieces)
         self._terms = {
@@ -58,16 +60,18 @@ class StreamPool:
 
     @property
     def open_streams(self) -> int:
-        return self._max_streams - len(self._free_slots)
+        return self.max_streams - len(self._free_slots)
 
-    def step(self, chunks: Sequence[Chunk]) -> list[Json | AsrError]:
-        """Answer a batch of chunks."""
+    def step(self, chunks: Sequence[Chunk], refusal: str | None = None) -> list[Json | AsrError]:
+        """Answer a batch of chunks. `refusal` is a reason to open no new stream."""
         started = self._clock()
-        self._expire(started - self._stalled)
+        self.expire()
         try:
             # Triton batches one chunk of each sequence, so an id that is here twice stands for two of them.
             uses = Counter(chunk.stream_id for chunk in chunks)
-            fed = [self._feed(c) if uses[c.stream_id] == 1 else self._fail(c.stream_id, _REUSED) for c in chunks]
+            fed = [
+                self._feed(c, refusal) if uses[c.stream_id] == 1 else self._fail(c.stream_id, _REUSED) for c in chunks
+            ]
             jobs = [item[1].job for item in fed if not isinstance(item, AsrError) and item[1].job]
             decoded = iter(self._recognizer.recognize(jobs))
             return [
@@ -89,11 +93,14 @@ class StreamPool:
                     self._last_heard[chunk.stream_id] = ended - self._stalled
                     self._last_heard.move_to_end(chunk.stream_id)
 
-    def _feed(self, chunk: Chunk) -> tuple[Stream, Step] | AsrError:
+    def _feed(self, chunk: Chunk, refusal: str | None) -> tuple[Stream, Step] | AsrError:
         try:
             if chunk.start:
+                if refusal:
+                    raise UnavailableError(refusal)
                 self._release(chunk.stream_id)
                 self._streams[chunk.stream_id] = self._open(parse_parameters(chunk.parameters).over(self._defaults))
+                self.counts["streams_opened_total"] += 1
             stream = self._streams.get(chunk.stream_id)
             if stream is None:
                 raise InvalidArgumentError(
@@ -102,7 +109,9 @@ class StreamPool:
                 )
             if isinstance(stream, AsrError):
                 return stream
-            return stream, stream.feed(chunk.audio, chunk.end or asks_to_finalize(chunk.parameters))
+            step = stream.feed(chunk.audio, chunk.end or asks_to_finalize(chunk.parameters))
+            self.counts["audio_seconds_total"] += step.new_samples / SAMPLE_RATE
+            return stream, step
         except AsrError as error:
             return self._fail(chunk.stream_id, error) if chunk.start else error
 
@@ -118,7 +127,8 @@ class StreamPool:
     def _open(self, options: Options) -> Stream:
         prompt = self._languages.resolve(options.language or "auto")
         if not self._free_slots:
-            raise UnavailableError(f"all {self._max_streams} streams are in use; try again, or raise max_streams")
+            self.counts["streams_refused_total"] += 1
+            raise UnavailableError(f"all {self.max_streams} streams are in use; try again, or raise max_streams")
         stream = Stream(self._recognizer.config, self._vocabulary, options, prompt, self._free_slots[-1])
         self._free_slots.pop()
         return stream
@@ -136,10 +146,12 @@ class StreamPool:
         self._release(stream_id)
         self._last_heard.pop(stream_id, None)
 
-    def _expire(self, now: float) -> None:
-        """Triton never tells a model that a client has gone. A slot matters only to a batch, so this needs no timer."""
+    def expire(self) -> None:
+        """Free the streams that have fallen silent. Triton never tells a model that a client has gone."""
+        now = self._clock() - self._stalled
         while self._last_heard:
             stream_id, heard = next(iter(self._last_heard.items()))
             if now - heard <= self._idle_seconds:
                 break
+            self.counts["streams_expired_total"] += isinstance(self._streams[stream_id], Stream)
             self._forget(stream_id)

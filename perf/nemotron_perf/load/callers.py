@@ -16,7 +16,8 @@ from tritonclient.grpc import service_pb2
 
 from nemotron_client import wire
 from nemotron_client.options import SAMPLE_RATE
-from nemotron_perf.load.endpoint import SERVICE, OperatingPoint, connect, packets, random_sequence_id
+from nemotron_client.sequence import random_sequence_id
+from nemotron_perf.load.endpoint import SERVICE, OperatingPoint, connect, packets
 from nemotron_perf.load.workers import Ready
 
 _RAMP_SECONDS = 3  # over which callers join, and later leave; at most a quarter of the run

@@ -1,6 +1,5 @@
 """What load tools need of a server: a channel, audio in its wire format, and its streaming operating points."""
 
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from tritonclient.grpc import service_pb2_grpc
 from nemotron_client import Client, wire
 from nemotron_client.audio import Samples
 from nemotron_client.options import SAMPLE_RATE, Parameter
+from nemotron_client.sequence import random_sequence_id
 
 BYTES_PER_SECOND = 2 * SAMPLE_RATE
 SERVICE = "/inference.GRPCInferenceService"
@@ -31,11 +31,6 @@ def pcm16(clip: Samples) -> bytes:
 def packets(audio: bytes, step_ms: int) -> list[bytes]:
     size = BYTES_PER_SECOND * step_ms // 1000
     return [audio[start : start + size] for start in range(0, len(audio), size)]
-
-
-def random_sequence_id() -> int:
-    """Leaves room to count up from it."""
-    return 1 + secrets.randbelow(2**62)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from nemotron_client.options import SAMPLE_RATE, Options, parse_parameters
 from nemotron_client.recording import Recording
 from nemotron_client.results import Json
 from nemotron_server.description import Description
+from nemotron_server.drain import begin_work
 from nemotron_server.languages import Languages
 from nemotron_server.models.deferred import Deferred
 from nemotron_server.models.edge import (
@@ -34,6 +35,7 @@ from nemotron_server.models.edge import (
     respond,
     text_output,
 )
+from nemotron_server.models.metrics import Metrics
 from nemotron_server.piecewise import PiecewiseTranscriber
 from nemotron_server.units import Samples
 
@@ -59,6 +61,7 @@ class TritonPythonModel:
         piecewise = partial(PiecewiseTranscriber, self._recognize, self._pass_samples)
         self._long = Deferred(_LONG_AT_ONCE, max_waiting), piecewise(in_flight)
         self._short = Deferred(_SHORT_AT_ONCE, max_waiting), piecewise(_SHORT_AT_ONCE)
+        self._metrics = Metrics(args, "audio_seconds_total")
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
         return [response for request in requests for response in guarded(self._answer, [request])]
@@ -66,25 +69,33 @@ class TritonPythonModel:
     def finalize(self) -> None:
         for worker in (*self._long, *self._short):
             worker.close()
+        self._metrics.close()
 
     def _answer(self, requests: Sequence[Request]) -> list[Response | None]:
         (request,) = requests
         try:
-            options = parse_parameters(request.parameters()).over(self._defaults)
-            self._languages.resolve(options.language or "auto")
-            recording = Recording(io.BytesIO(read_input(request, "AUDIO").tobytes()), options, self._max_seconds)
-            samples = self._one_pass(recording)
-            direct = "RESULT" in request.requested_output_names()
-            if samples is not None and not direct and options.channels != "separate":
-                return [respond(_to_recognizer(samples, options))]
-            deferred, transcriber = self._long if samples is None else self._short
-            outputs = _as_result if direct else _as_finished
-            deferred.answer(
-                request, recording.size, lambda go_on: outputs(transcriber.transcribe(recording, options, go_on))
-            )
+            with begin_work():
+                return [self._take(request)]
         except AsrError as error:
             return [respond(error)]
-        return [None]
+
+    def _take(self, request: Request) -> Response | None:
+        options = parse_parameters(request.parameters()).over(self._defaults)
+        self._languages.resolve(options.language or "auto")
+        recording = Recording(io.BytesIO(read_input(request, "AUDIO").tobytes()), options, self._max_seconds)
+        samples = self._one_pass(recording)
+        direct = "RESULT" in request.requested_output_names()
+        if samples is not None and not direct and options.channels != "separate":
+            self._metrics.record(audio_seconds_total=len(samples) / SAMPLE_RATE)
+            return respond(_to_recognizer(samples, options))
+        deferred, transcriber = self._long if samples is None else self._short
+        outputs = _as_result if direct else _as_finished
+        deferred.answer(
+            request,
+            recording.size,
+            lambda go_on: outputs(self._counted(transcriber.transcribe(recording, options, go_on))),
+        )
+        return None
 
     def _one_pass(self, recording: Recording) -> Samples | None:
         """Return the first track, unless it is too long for one pass."""
@@ -106,6 +117,10 @@ class TritonPythonModel:
             message = response.error().message()
             raise error_from_wire(message) or UnavailableError(f"{self._recognizer} did not answer: {message}")
         return json.loads(pb_utils.get_output_tensor_by_name(response, "RESULT").as_numpy().item())
+
+    def _counted(self, result: Json) -> Json:
+        self._metrics.record(audio_seconds_total=result["duration"])
+        return result
 
 
 def _to_recognizer(samples: Samples, options: Options) -> list[Any]:

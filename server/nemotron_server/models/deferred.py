@@ -3,11 +3,13 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
 from nemotron_client.errors import AsrError, UnavailableError
+from nemotron_server.drain import begin_work
 from nemotron_server.models.edge import Request, guarded, respond
 
 # It is given a function to call between its steps, which raises once the answer is no longer wanted.
@@ -20,12 +22,15 @@ class Deferred:
         self._max_bytes, self._bytes = max_bytes, 0
         self._lock = threading.Lock()
         self._closing = False
+        self._work = ExitStack()  # holds off a drain while anything is queued or running
 
     def answer(self, request: Request, size: int, work: Work) -> None:
         """Queue `work`, which holds `size` bytes until it ends, and send the outputs that it returns."""
         with self._lock:
             if self._bytes and self._bytes + size > self._max_bytes:
                 raise UnavailableError("too much audio is waiting; try again later, or raise max_waiting_megabytes")
+            if not self._bytes:
+                self._work = begin_work()
             self._bytes += size
         self._pool.submit(self._run, request.get_response_sender(), size, work)
 
@@ -50,4 +55,6 @@ class Deferred:
         (response,) = guarded(outcome, [sender])
         with self._lock:
             self._bytes -= size
-        sender.send(response, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+            ending = ExitStack() if self._bytes else self._work.pop_all()
+        with ending:
+            sender.send(response, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)

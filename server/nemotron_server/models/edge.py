@@ -2,7 +2,6 @@
 
 import json
 import os
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from nemotron_client.errors import AsrError
 from nemotron_client.options import Options
+from nemotron_server.crashes import describe_crash
 
 Request = Any
 Response = Any
@@ -66,6 +66,6 @@ def guarded(answer: Callable[[Sequence[Request]], list[Response]], requests: Seq
     try:
         return answer(requests)
     except Exception as error:
-        pb_utils.Logger.log_error(traceback.format_exc())
+        pb_utils.Logger.log_error(describe_crash(error))
         failure = AsrError(f"the server failed with {type(error).__name__}; its log has the details")
         return [respond(failure) for _ in requests]

@@ -16,6 +16,7 @@ from nemotron_server.models.edge import (
     text_output,
 )
 from nemotron_server.models.loading import load_recognizer
+from nemotron_server.models.metrics import Metrics
 from nemotron_server.offline import OfflineTranscriber
 
 
@@ -25,9 +26,14 @@ class TritonPythonModel:
         self._transcriber = OfflineTranscriber(load_recognizer(settings))
         if settings.request_defaults() != Options():
             raise AsrError("defaults for offline requests belong in the config.pbtxt of audio_frontend")
+        self._metrics = Metrics(args, "batch_size", "step_seconds")
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
-        return guarded(self._answer, requests)
+        with self._metrics.batch(len(requests)):
+            return guarded(self._answer, requests)
+
+    def finalize(self) -> None:
+        self._metrics.close()
 
     def _answer(self, requests: Sequence[Request]) -> list[Response]:
         finished = [read_input(request, "FINISHED") for request in requests]

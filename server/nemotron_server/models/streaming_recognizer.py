@@ -7,6 +7,7 @@ import triton_python_backend_utils as pb_utils
 from nemotron_client.errors import AsrError
 from nemotron_server.models.edge import Request, Response, Settings, guarded, json_output, read_input, respond
 from nemotron_server.models.loading import load_recognizer
+from nemotron_server.models.watched_pool import WatchedPool
 from nemotron_server.stream_pool import Chunk, StreamPool
 
 
@@ -22,10 +23,15 @@ class TritonPythonModel:
         triton_idle_seconds = int(batching["max_sequence_idle_microseconds"]) / 1e6
         idle_seconds = min(float(settings.take("idle_seconds")), triton_idle_seconds)
         recognizer = load_recognizer(settings, max_streams)
-        self._pool = StreamPool(recognizer, settings.request_defaults(), max_streams, idle_seconds)
+        self._pool = WatchedPool(
+            StreamPool(recognizer, settings.request_defaults(), max_streams, idle_seconds), settings
+        )
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
         return guarded(self._answer, requests)
+
+    def finalize(self) -> None:
+        self._pool.close()
 
     def _answer(self, requests: Sequence[Request]) -> list[Response]:
         results = self._pool.step([_chunk(request) for request in requests])

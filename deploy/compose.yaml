@@ -1,0 +1,38 @@
+# From the project's root: docker compose -f deploy/compose.yaml up --build --wait
+name: nemotron-asr
+
+services:
+  server:
+    image: nemotron-asr
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+    command: [nemotron-asr-start, --host=0.0.0.0, --drain-seconds=120]
+    stop_grace_period: 150s
+    environment:
+      MODEL: ${MODEL:-}
+      EXPORT_FLAGS: --modes=${MODES:-offline,streaming} ${EXPORT_FLAGS:-}
+      HF_TOKEN: ${HF_TOKEN:-}
+    # The server has no authentication, so only this host can reach it unless LISTEN says otherwise.
+    ports:
+      - ${LISTEN:-127.0.0.1}:8000:8000
+      - ${LISTEN:-127.0.0.1}:8001:8001
+      - ${LISTEN:-127.0.0.1}:8002:8002
+    volumes:
+      - data:/data
+    # Requests pass through it, and Docker's default is 64 MB.
+    shm_size: 8gb
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, count: all, capabilities: [gpu] }
+    healthcheck:
+      test: [CMD, nemotron-asr, probe, "--modes=${MODES:-offline,streaming}"]
+      interval: 30s
+      timeout: 30s
+      start_period: 1h
+    restart: unless-stopped
+
+volumes:
+  data:

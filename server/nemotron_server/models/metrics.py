@@ -1,0 +1,58 @@
+"""Our metrics on Triton's endpoint. An update is a round trip to the server, about 50 µs, so each covers a batch."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import triton_python_backend_utils as pb_utils
+
+_SECONDS = [0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.56, 1.0, 2.0, 5.0, 15.0, 60.0]
+_COUNTS = [float(2**power) for power in range(11)]
+# Name: kind, description, buckets.
+_FAMILIES: dict[str, tuple[str, str, list[float] | None]] = {
+    "audio_seconds_total": ("COUNTER", "Audio accepted", None),
+    "batch_size": ("HISTOGRAM", "Requests in a batch", _COUNTS),
+    "step_seconds": ("HISTOGRAM", "Time to answer a batch", _SECONDS),
+    "lag_seconds": ("HISTOGRAM", "The longest that a chunk of a batch can have waited for its answer", _SECONDS),
+    "open_streams": ("GAUGE", "Streams that hold a slot", None),
+    "max_streams": ("GAUGE", "Slots for streams", None),
+    "streams_opened_total": ("COUNTER", "Streams given a slot", None),
+    "streams_refused_total": ("COUNTER", "Streams refused because no slot was free", None),
+    "streams_expired_total": ("COUNTER", "Streams freed because they fell silent without END", None),
+}
+_UPDATES = {"COUNTER": "increment", "GAUGE": "set", "HISTOGRAM": "observe"}
+
+
+class Metrics:
+    """The named metrics of one model instance. They are on the endpoint, at zero, from now until `close`."""
+
+    def __init__(self, args: Mapping[str, str], *names: str) -> None:
+        labels = {"model": args["model_name"], "model_instance": args["model_instance_name"]}
+        self._families: list[Any] = []
+        self._updates: dict[str, Callable[[float], None]] = {}
+        self._lock = threading.Lock()  # an update releases the GIL while it uses a buffer of its metric's
+        for name in names:
+            kind, description, buckets = _FAMILIES[name]
+            family = pb_utils.MetricFamily(f"nemotron_asr_{name}", description, getattr(pb_utils.MetricFamily, kind))
+            self._families.append(family)
+            self._updates[name] = getattr(family.Metric(labels=labels, buckets=buckets), _UPDATES[kind])
+
+    def record(self, **values: float) -> None:
+        """Add to counters, set gauges and observe in histograms."""
+        with self._lock:
+            for name, value in values.items():
+                self._updates[name](value)
+
+    @contextmanager
+    def batch(self, size: int) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.record(batch_size=size, step_seconds=time.monotonic() - started)
+
+    def close(self) -> None:
+        self._updates.clear()  # a metric must go before its family
+        self._families.clear()
