@@ -1,8 +1,8 @@
 # Makes the environments; Python 3.11 or 3.12.
 HOST_PYTHON ?= python3
 PYTHON ?= $(firstword $(wildcard .venv/bin/python) python3)
-# On a GPU machine: make setup EXTRAS=gpu,export,perf,dev
-DEFAULT_EXTRAS := cpu,export,perf,dev
+# On a GPU machine: make setup EXTRAS=gpu,export,gateway,perf,dev
+DEFAULT_EXTRAS := cpu,export,gateway,perf,dev
 EXTRAS ?= $(or $(file < .venv/extras),$(DEFAULT_EXTRAS))
 
 BIN := .venv/bin

@@ -17,6 +17,8 @@ from nemotron_export.export import export
 from nemotron_server.launcher import Server
 from speech_set import V3
 
+pytest_plugins = ["gateway_fixtures"]
+
 
 @pytest.fixture(scope="session")
 def repository(tmp_path_factory):

@@ -116,6 +116,14 @@ def test_rtfx_counts_until_the_last_answer():
     assert throughput(2, [[Answered(1, 2, 10)], [Answered(1, 5, 30)]]).rtfx == 10
 
 
+def test_the_gateway_is_timed_on_the_same_chunks_as_the_sdk(bench):
+    sdk, *routes = bench("gateway", "--streams=2", "--seconds=2", "--rounds=1", "--latency-ms=160")["tables"]["gateway"]
+    assert [row["route"] for row in routes] == ["riva", "realtime"]
+    for row in routes:
+        assert row["chunks"] == sdk["chunks"] > 0 and row["chunk_ms.p50"] > 0 and row["gateway_busy"] > 0
+        assert row["added_p95_ms"] == row["chunk_ms.p95"] - sdk["chunk_ms.p95"]
+
+
 def test_latencies_are_discovered(cached):
     assert [point.latency_ms for point in operating_points(cached.grpc_url)] == [1120, 560, 160, 80]
 

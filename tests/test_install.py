@@ -97,3 +97,5 @@ def test_the_base_install_is_a_client_and_names_the_missing_extras(wheel, reposi
         done = subprocess.run([command, *arguments], capture_output=True, text=True, env={"PATH": ""}, timeout=60)
         (line,) = done.stderr.splitlines()
         assert done.returncode == 1 and 'pip install "nemotron-asr-triton[cpu,export]"' in line
+    done = subprocess.run([command, "gateway", url], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and done.stderr.endswith('pip install "nemotron-asr-triton[gateway]"\n')

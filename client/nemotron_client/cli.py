@@ -4,7 +4,8 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import entry_points, version
 from typing import TypeAlias
 
@@ -37,6 +38,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def report(problem: str) -> None:
     print(f"nemotron-asr: {problem}", file=sys.stderr)
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Put around imports that only this extra provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise AsrError(f'{error.name} is missing; run: pip install "{_DISTRIBUTION}[{extra}]"') from None
 
 
 def build_parser() -> argparse.ArgumentParser:

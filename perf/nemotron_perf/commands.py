@@ -4,9 +4,8 @@ import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from nemotron_client.cli import Subparsers
+from nemotron_client.cli import Subparsers, needing_extra
 from nemotron_client.commands import count
-from nemotron_client.errors import AsrError
 from nemotron_perf.baselines import command as baselines
 from nemotron_perf.bench.presets import PRESETS
 from nemotron_perf.evaluate import arguments as evaluate
@@ -60,6 +59,12 @@ def register(subparsers: Subparsers) -> None:
     )
     interfaces.add_argument("--repeats", type=count, default=3, metavar="N", help="default: %(default)s")
 
+    gateway = measurement("gateway", "time the same live streams directly and through a gateway that it starts")
+    _add_latencies(gateway, "the server's default")
+    gateway.add_argument("--streams", type=count, default=100, metavar="N", help="default: %(default)s")
+    gateway.add_argument("--seconds", type=_seconds, default=15, help="of each stream (default: %(default)s)")
+    gateway.add_argument("--rounds", type=count, default=3, metavar="N", help="default: %(default)s")
+
     baselines.register(commands)
 
     report = commands.add_parser("report", help="make one HTML page of results, with plots")
@@ -98,8 +103,6 @@ def _measure(args: Namespace) -> None:
 
 
 def _report(args: Namespace) -> None:
-    try:
+    with needing_extra("perf"):
         from nemotron_perf.bench.report import write_report
-    except ModuleNotFoundError as error:
-        raise AsrError(f'{error.name} is missing; run: pip install "nemotron-asr-triton[perf]"') from None
     write_report(args.results, args.output)

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from nemotron_client.audio import Samples
+from nemotron_client.cli import needing_extra
 from nemotron_client.errors import AsrError
 from nemotron_client.options import SAMPLE_RATE
 from nemotron_export.progress import say
@@ -104,6 +105,15 @@ def _interfaces(args: Namespace, clips: Sequence[Samples], scratch: Path) -> Tab
     return {"interfaces": _with_progress(rows)}
 
 
+def _gateway(args: Namespace, clips: Sequence[Samples], scratch: Path) -> Tables:
+    with needing_extra("gateway"):
+        from nemotron_perf.bench.gateway import gateway_overhead
+    rows = []
+    for point in [operating_point(args.url, latency_ms, args.prefix) for latency_ms in args.latency_ms or [None]]:
+        rows += gateway_overhead(args.url, args.prefix, clips, point, args.streams, args.seconds, args.rounds)
+    return {"gateway": rows}
+
+
 def _with_progress(rows: Iterable[Row]) -> list[Row]:
     done = []
     for row in rows:
@@ -112,4 +122,10 @@ def _with_progress(rows: Iterable[Row]) -> list[Row]:
     return done
 
 
-_MEASUREMENTS = {"offline": _offline, "streaming": _streaming, "capacity": _capacity, "interfaces": _interfaces}
+_MEASUREMENTS = {
+    "offline": _offline,
+    "streaming": _streaming,
+    "capacity": _capacity,
+    "interfaces": _interfaces,
+    "gateway": _gateway,
+}

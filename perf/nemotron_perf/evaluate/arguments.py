@@ -4,9 +4,8 @@ import math
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
-from nemotron_client.cli import Subparsers
+from nemotron_client.cli import Subparsers, needing_extra
 from nemotron_client.commands import add_shared_arguments, count
-from nemotron_client.errors import AsrError
 from nemotron_client.translation.arguments import add_translation_arguments
 
 
@@ -58,8 +57,6 @@ def _percent(text: str) -> float:
 
 
 def _evaluate(args: Namespace) -> int:
-    try:
+    with needing_extra("perf"):
         from nemotron_perf.evaluate.command import run
-    except ModuleNotFoundError as error:
-        raise AsrError(f'{error.name} is missing; run: pip install "nemotron-asr-triton[perf]"') from None
     return run(args)

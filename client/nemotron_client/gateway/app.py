@@ -1,0 +1,57 @@
+"""The HTTP routes."""
+
+from pathlib import Path
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from nemotron_client.gateway import captions
+from nemotron_client.gateway.backend import Backend
+from nemotron_client.gateway.http import BACKEND, MAX_MESSAGE_BYTES, answer_errors, guarded
+from nemotron_client.gateway.openai import files, models, realtime
+
+_PAGE = Path(__file__).with_name("page")
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "Cache-Control": "no-cache",  # the page must match the gateway after an upgrade
+}
+
+
+def make_app(backend: Backend) -> web.Application:
+    app = web.Application(middlewares=[answer_errors], client_max_size=MAX_MESSAGE_BYTES)
+    app[BACKEND] = backend
+    app.on_response_prepare.append(_allow_listed_origins)
+    app.add_routes(
+        [
+            web.post("/v1/audio/transcriptions", guarded(files.transcribe)),
+            web.get("/v1/realtime", guarded(realtime.connect)),
+            web.get("/v1/models", guarded(models.list_all)),
+            web.get("/v1/models/{name:.+}", guarded(models.retrieve)),
+            web.get("/captions", guarded(captions.connect)),
+            web.post("/captions/choices", guarded(captions.choices)),
+            web.post("/captions/{format:srt|vtt}", guarded(captions.subtitles)),
+            web.get("/health", _empty),
+            web.get("/", _page_file(_PAGE / "index.html")),
+            *(web.get(f"/page/{file.name}", _page_file(file)) for file in _PAGE.iterdir()),
+            *(web.options(path, _empty) for path in ("/v1/audio/transcriptions", "/v1/models", "/v1/models/{name:.+}")),
+        ]
+    )
+    return app
+
+
+def _page_file(path: Path) -> Handler:
+    async def send(request: web.Request) -> web.StreamResponse:
+        return web.FileResponse(path, headers=_PAGE_HEADERS)
+
+    return send
+
+
+async def _empty(request: web.Request) -> web.Response:
+    return web.Response()
+
+
+async def _allow_listed_origins(request: web.Request, response: web.StreamResponse) -> None:
+    if (origin := request.headers.get(hdrs.ORIGIN)) and origin in request.app[BACKEND].access.origins:
+        response.headers[hdrs.ACCESS_CONTROL_ALLOW_ORIGIN] = origin
+        response.headers[hdrs.ACCESS_CONTROL_ALLOW_HEADERS] = "Authorization, *"
+        response.headers[hdrs.VARY] = hdrs.ORIGIN

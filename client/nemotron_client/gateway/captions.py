@@ -1,0 +1,130 @@
+"""The server side of the captions page.
+
+Its WebSocket takes a `_Request`, then binary audio, then an empty message. It sends `speech` and `translation` events,
+and last `done` or `error`.
+"""
+
+import asyncio
+import io
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from contextlib import aclosing, suppress
+from dataclasses import asdict
+
+from aiohttp import WSMsgType, web
+from pydantic import TypeAdapter
+
+from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.gateway.backend import Backend
+from nemotron_client.gateway.http import BACKEND, Fields, Json, error_object, parse, parse_json, serve_socket
+from nemotron_client.gateway.open_segment import open_text
+from nemotron_client.gateway.tasks import first_of
+from nemotron_client.results import Segment, Transcript, Translation, Update
+from nemotron_client.subtitles import to_srt, to_vtt
+from nemotron_client.translation.prompts import RIVA_LANGUAGES
+
+
+class _Request(Fields):
+    sample_rate: int | None = None  # of a microphone's pcm_s16le; without it, the audio is a file
+    language: str | None = None
+    latency_ms: int | None = None
+    translate_to: str | None = None
+
+
+class _Heard(Fields):
+    model_config = Fields.model_config | {"allow_inf_nan": False}
+    segments: tuple[Segment, ...]
+
+
+_REQUEST, _HEARD = TypeAdapter(_Request), TypeAdapter(_Heard)
+
+
+async def choices(request: web.Request) -> web.Response:
+    """What the pickers offer."""
+    backend = request.app[BACKEND]
+    result: Json = {
+        "max_upload_bytes": backend.limits.max_upload_bytes,
+        "translations": ("en", *RIVA_LANGUAGES) if backend.translator else (),
+    }
+    with suppress(InvalidArgumentError):  # a server without the streaming model still takes files
+        result |= asdict(await backend.terms())
+    return web.json_response(result)
+
+
+async def subtitles(request: web.Request) -> web.Response:
+    """The page keeps the segments, so that it still has its subtitles after a lost connection."""
+    segments = parse(_HEARD, parse_json(await request.read())).segments
+    write = to_srt if request.match_info["format"] == "srt" else to_vtt
+    return web.Response(text=await asyncio.to_thread(write, Transcript("", None, 0, segments)))
+
+
+async def connect(request: web.Request) -> web.WebSocketResponse:
+    return await serve_socket(
+        request,
+        lambda socket: _caption(socket, request.app[BACKEND]),
+        lambda error: {"type": "error", "error": error_object(error)},
+    )
+
+
+async def _caption(socket: web.WebSocketResponse, backend: Backend) -> None:
+    if (message := await socket.receive()).type != WSMsgType.TEXT:
+        raise InvalidArgumentError("the first message must be the request, in JSON")
+    asked = parse(_REQUEST, parse_json(message.data))
+    audio: asyncio.Queue[bytes] = asyncio.Queue(1)
+
+    async def receive() -> None:
+        """Goes on after the audio has ended, to notice a page that closes the socket."""
+        async for message in socket:
+            if message.type != WSMsgType.BINARY:
+                return
+            await audio.put(message.data)
+
+    async def chunks() -> AsyncIterator[bytes]:
+        while chunk := await audio.get():
+            yield chunk
+
+    async def report() -> None:
+        if asked.sample_rate is None:
+            updates = _transcribe_file(backend, chunks(), asked.language)
+        else:
+            updates = backend.client.transcribe_stream(chunks(), **asked.model_dump(exclude={"translate_to"}))
+        async with aclosing(updates), aclosing(_translated(backend, updates, asked)) as events:
+            await _send_events(socket, events)
+
+    await first_of(receive(), report())
+
+
+async def _transcribe_file(
+    backend: Backend, chunks: AsyncIterable[bytes], language: str | None
+) -> AsyncGenerator[Update, None]:
+    """A file is recognised offline, and then told as a stream would be."""
+    with backend.limits.upload() as hold:
+        file = io.BytesIO()
+        async for chunk in chunks:
+            hold(len(chunk))
+            file.write(chunk)
+        transcript = await backend.client.transcribe(file.getvalue(), encoding="file", language=language)
+        file.close()
+    for segment in transcript.segments:
+        yield Update(f" {segment.text}", "", transcript.language, segment.end, (segment,), final=False)
+
+
+def _translated(
+    backend: Backend, updates: AsyncGenerator[Update, None], asked: _Request
+) -> AsyncGenerator[Update | Translation, None]:
+    if not asked.translate_to:
+        return updates
+    if not backend.translator:
+        raise InvalidArgumentError("translation is off; start the gateway with --translate-url")
+    return backend.translator.translate(updates, source=asked.language, target=asked.translate_to)
+
+
+async def _send_events(socket: web.WebSocketResponse, events: AsyncIterable[Update | Translation]) -> None:
+    text = ""
+    async for event in events:
+        if isinstance(event, Update):
+            text = open_text(text, event)
+            fields = {"type": "speech", "open": text}
+        else:
+            fields = {"type": "translation", "delta": event.delta, "problem": str(event.error or "")}
+        await socket.send_json(fields | {"tentative": event.tentative, "segments": list(map(asdict, event.segments))})
+    await socket.send_json({"type": "done"})

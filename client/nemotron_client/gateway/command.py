@@ -1,0 +1,57 @@
+"""The arguments of `gateway`. What it runs is imported only then, to keep --help instant."""
+
+import os
+from argparse import ArgumentTypeError, Namespace
+from functools import partial
+from urllib.parse import urlsplit
+
+from nemotron_client.cli import Subparsers, needing_extra
+from nemotron_client.connection_arguments import add_connection_arguments
+from nemotron_client.translation.arguments import add_translation_arguments
+
+API_KEY_VARIABLE = "NEMOTRON_GATEWAY_API_KEY"
+
+
+def register(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser("gateway", help="serve OpenAI's and Riva's APIs, and a live captions page")
+    port, count = partial(_number, low=0, high=65_535), partial(_number, low=1, high=10**6)
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    add("--port", type=port, default=8080, help="for OpenAI's API and the page (default: %(default)s)")
+    add("--riva-port", type=port, default=50051, metavar="PORT", help="for Riva's gRPC (default: %(default)s)")
+
+    add = parser.add_argument_group("access and limits").add_argument
+    add(
+        "--api-key",
+        default=os.environ.get(API_KEY_VARIABLE),
+        metavar="KEY",
+        help=f"that clients must send (default: ${API_KEY_VARIABLE}, which other users cannot see)",
+    )
+    add("--allow-unauthenticated", action="store_true", help="listen beyond loopback without a key")
+    add("--allow-origin", type=_origin, action="append", default=[], metavar="URL", help="a site whose pages may call")
+    add("--max-connections", type=count, default=1024, metavar="N", help="calls at once (default: %(default)s)")
+    add("--max-upload-mb", type=partial(count, high=2000), default=1000, metavar="MB", help="default: %(default)s")
+    add("--max-buffered-mb", type=count, default=2000, metavar="MB", help="all uploads at once (default: %(default)s)")
+    add_connection_arguments(parser)
+    add_translation_arguments(parser, target=False)
+    parser.set_defaults(run=_run)
+
+
+def _number(text: str, low: int, high: int) -> int:
+    if not (text.isdecimal() and low <= int(text) <= high):
+        raise ArgumentTypeError(f"must be a whole number from {low} to {high}, not {text!r}")
+    return int(text)
+
+
+def _origin(text: str) -> str:
+    """Write it as a browser would."""
+    url = urlsplit(text.lower())
+    if not url.scheme or not url.netloc or url.path.strip("/") or "*" in text:
+        raise ArgumentTypeError(f"must be like https://app.example.com, not {text!r}")
+    return f"{url.scheme}://{url.netloc.removesuffix(':443' if url.scheme == 'https' else ':80')}"
+
+
+def _run(args: Namespace) -> None:
+    with needing_extra("gateway"):
+        from nemotron_client.gateway.serve import run
+    run(args)

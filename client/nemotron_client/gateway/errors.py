@@ -1,0 +1,23 @@
+"""The gateway's own refusals. As in the SDK, an error's `code` is its gRPC status."""
+
+from nemotron_client.errors import AsrError, InvalidArgumentError
+
+
+class UnauthenticatedError(AsrError):
+    code = "UNAUTHENTICATED"
+
+
+class ForbiddenError(AsrError):
+    code = "PERMISSION_DENIED"
+
+
+class TooLargeError(AsrError):
+    code = "RESOURCE_EXHAUSTED"
+
+
+class FieldError(InvalidArgumentError):
+    """One field of a request is wrong, or asks for a feature that the models lack."""
+
+    def __init__(self, field: str, problem: str, name: str = "invalid_value") -> None:
+        super().__init__(f"{field:.100}: {problem}")
+        self.field, self.name = field[:100], name  # `name` is OpenAI's error code

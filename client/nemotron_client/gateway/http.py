@@ -1,0 +1,116 @@
+"""What the HTTP and WebSocket handlers share: the guard in front of them, errors in OpenAI's shape, and parsing."""
+
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from nemotron_client.errors import AsrError, InvalidArgumentError
+from nemotron_client.gateway.backend import Backend
+from nemotron_client.gateway.errors import FieldError
+from nemotron_client.gateway.limits import QUIET_SECONDS
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+BACKEND = web.AppKey("backend", Backend)
+MAX_MESSAGE_BYTES = 21 * 2**20  # OpenAI allows 15 MiB of audio in an event, in base64
+
+# A browser cannot set a WebSocket's headers, so OpenAI's clients offer the key as a subprotocol.
+_KEY_PROTOCOL = "openai-insecure-api-key."
+_STATUSES = {
+    "INVALID_ARGUMENT": (400, "invalid_value"),
+    "UNAUTHENTICATED": (401, "invalid_api_key"),
+    "PERMISSION_DENIED": (403, "origin_not_allowed"),
+    "RESOURCE_EXHAUSTED": (413, "file_too_large"),
+    "INTERNAL": (500, "internal_error"),
+    "UNAVAILABLE": (503, "service_unavailable"),
+}
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+def parse(shape: TypeAdapter[T], value: object, within: str = "") -> T:
+    try:
+        return shape.validate_python(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(filter(None, [within, *map(str, first["loc"])])) or "the message"
+        if first["type"] in ("extra_forbidden", "none_required"):
+            raise FieldError(field, "not supported by this server", "unknown_parameter") from None
+        name = "missing_required_parameter" if first["type"] == "missing" else "invalid_value"
+        raise FieldError(field, first["msg"], name) from None
+
+
+def parse_json(text: str | bytes) -> Json:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise FieldError("the message", "must be a JSON object", "invalid_json")
+
+
+def error_object(error: AsrError) -> Json:
+    status, name = _STATUSES[error.code]
+    field = None
+    if isinstance(error, FieldError):
+        field, name = error.field, error.name
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return {"message": str(error), "type": kind, "param": field, "code": name}
+
+
+@web.middleware
+async def answer_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except AsrError as error:
+        return web.json_response({"error": error_object(error)}, status=_STATUSES[error.code][0])
+    except web.HTTPClientError as error:
+        problem = InvalidArgumentError(f"{request.method} {request.path!r:.100}: {error.text}")
+        return web.json_response({"error": error_object(problem) | {"code": None}}, status=error.status)
+
+
+def guarded(handler: Handler) -> Handler:
+    """Let in only a permitted call, and only while there is room, before its body is read."""
+
+    async def checked(request: web.Request) -> web.StreamResponse:
+        backend = request.app[BACKEND]
+        backend.access.check_origin(request.headers.get(hdrs.ORIGIN), request.host)
+        backend.access.check_key(_authorization(request))
+        with backend.limits.call():
+            return await handler(request)
+
+    return checked
+
+
+async def serve_socket(
+    request: web.Request,
+    talk: Callable[[web.WebSocketResponse], Awaitable[None]],
+    failure: Callable[[AsrError], Json],
+) -> web.WebSocketResponse:
+    """Run `talk` on a new WebSocket. If it fails, send `failure` and close with a code that says whose fault it was."""
+    # Audio hardly compresses, and trying would cost more than everything else that is done to a packet.
+    socket = web.WebSocketResponse(
+        protocols=["realtime"], heartbeat=QUIET_SECONDS, compress=False, max_msg_size=MAX_MESSAGE_BYTES
+    )
+    await socket.prepare(request)
+    with suppress(ConnectionResetError):  # the client has gone
+        try:
+            await talk(socket)
+        except AsrError as error:
+            await socket.send_json(failure(error))
+            await socket.close(code={"INTERNAL": 1011, "UNAVAILABLE": 1013}.get(error.code, 1008))
+    return socket
+
+
+def _authorization(request: web.Request) -> str:
+    for offered in request.headers.get(hdrs.SEC_WEBSOCKET_PROTOCOL, "").split(","):
+        if (protocol := offered.strip()).startswith(_KEY_PROTOCOL):
+            return f"Bearer {unquote(protocol.removeprefix(_KEY_PROTOCOL))}"
+    return request.headers.get(hdrs.AUTHORIZATION, "")

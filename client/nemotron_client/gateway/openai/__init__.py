@@ -1,0 +1,1 @@
+"""OpenAI's transcription API: files over HTTP, and Realtime over WebSocket."""

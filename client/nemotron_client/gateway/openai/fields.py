@@ -1,0 +1,56 @@
+"""The fields that files and Realtime sessions have in common."""
+
+import re
+import textwrap
+from typing import Literal
+
+from pydantic import Field
+
+from nemotron_client.gateway.errors import FieldError
+from nemotron_client.gateway.http import Fields, Json
+from nemotron_client.options import MAX_PHRASE_LENGTH
+
+_CLAUSE_END = re.compile(r"[,;:.!?](?:\s+|$)|,(?!\d)|\n")  # but not within Node.js or 1,000
+_MAX_PROMPT_LENGTH = 20_000
+
+
+class Hints(Fields):
+    model: str | None = None
+    language: str | None = None
+    languages: list[str] | None = None
+    keywords: list[str] | None = None
+    prompt: str | None = Field(default=None, max_length=_MAX_PROMPT_LENGTH)
+
+    @property
+    def spoken(self) -> str | None:
+        """The model takes one language, so among several it must choose by itself."""
+        if self.language and self.languages:
+            raise FieldError("languages", "send it or language, not both")
+        if self.languages:
+            return self.languages[0] if len(self.languages) == 1 else "auto"
+        return self.language or None
+
+    def options(self) -> Json:
+        """The models follow no instructions, but a prompt's main use, to spell terms, is what boosting does."""
+        clauses = _CLAUSE_END.split(self.prompt or "")
+        phrases = [phrase.strip() for clause in clauses for phrase in textwrap.wrap(clause, MAX_PHRASE_LENGTH)]
+        return {"language": self.spoken, "boost": [*(self.keywords or ()), *phrases] or None}
+
+
+class ServerVad(Fields):
+    type: Literal["server_vad"] = "server_vad"
+    silence_duration_ms: int | None = Field(default=None, ge=1)
+    # Speech is found by the model, which hears all the audio, so these two have nothing to tune.
+    threshold: float | None = Field(default=None, exclude=True)
+    prefix_padding_ms: int | None = Field(default=None, exclude=True)
+
+    def options(self) -> Json:
+        return {"endpoint_ms": self.silence_duration_ms} if self.silence_duration_ms else {}
+
+
+def usage(seconds: float) -> Json:
+    return {"type": "duration", "seconds": round(seconds, 3)}
+
+
+def languages(code: str | None) -> list[Json]:
+    return [{"code": code}] if code else []

@@ -1,0 +1,88 @@
+"""/v1/audio/transcriptions."""
+
+import json
+import math
+import zlib
+from statistics import fmean
+
+from aiohttp import web
+
+from nemotron_client.gateway.http import BACKEND, Json
+from nemotron_client.gateway.openai.fields import languages, usage
+from nemotron_client.gateway.openai.form import Form, read_form
+from nemotron_client.languages import parse_language
+from nemotron_client.results import Segment, Transcript
+from nemotron_client.subtitles import to_srt, to_vtt
+
+_LEAST_CONFIDENCE = 1e-4  # confidences are rounded to this, and 0 has no logarithm
+
+
+async def transcribe(request: web.Request) -> web.Response:
+    backend = request.app[BACKEND]
+    backend.limits.check_upload(request.content_length or 0)
+    with backend.limits.upload() as hold:
+        form, options = await read_form(request, hold)
+        transcript = await backend.client.transcribe(form.file, encoding="file", **options)
+    if form.stream:
+        return web.Response(text=_events(transcript), content_type="text/event-stream")
+    match form.response_format:
+        case "json":
+            details = {"languages": languages(transcript.language), "usage": usage(transcript.duration)}
+            return web.json_response({"text": transcript.text} | details)
+        case "verbose_json":
+            return web.json_response(_verbose(transcript, form))
+        case "text":
+            return web.Response(text=f"{transcript.text}\n")
+        case "srt":
+            return web.Response(text=to_srt(transcript))
+        case "vtt":
+            return web.Response(text=to_vtt(transcript))
+
+
+def _events(transcript: Transcript) -> str:
+    """The file is recognised offline as ever, which is faster and more accurate than a stream of it would be."""
+    events: list[Json] = [
+        {"type": "transcript.text.delta", "delta": f" {segment.text}" if index else segment.text}
+        for index, segment in enumerate(transcript.segments)
+    ]
+    events.append(
+        {"type": "transcript.text.done", "text": transcript.text, "languages": languages(transcript.language)}
+    )
+    return "".join(f"data: {data}\n\n" for data in (*map(json.dumps, events), "[DONE]"))
+
+
+def _verbose(transcript: Transcript, form: Form) -> Json:
+    language = parse_language(transcript.language or form.spoken or "")._replace(subtags=())
+    result: Json = {
+        "task": "transcribe",
+        "language": language.name.lower() if language.real else "unknown",
+        "duration": transcript.duration,
+        "text": transcript.text,
+        "usage": usage(transcript.duration),
+    }
+    granularities = form.timestamp_granularities or ["segment"]
+    if "segment" in granularities:
+        result["segments"] = [_segment(*numbered) for numbered in enumerate(transcript.segments)]
+    if "word" in granularities:
+        words = (word for segment in transcript.segments for word in segment.words)
+        result["words"] = [{"word": word.word, "start": word.start, "end": word.end} for word in words]
+    return result
+
+
+def _segment(index: int, segment: Segment) -> Json:
+    """Whisper's segments each begin with a space, and its clients join them without one."""
+    text = segment.text.encode()
+    return {
+        "id": index,
+        "start": segment.start,
+        "end": segment.end,
+        "text": f" {segment.text}",
+        "avg_logprob": fmean(math.log(max(word.confidence, _LEAST_CONFIDENCE)) for word in segment.words),
+        "compression_ratio": len(text) / len(zlib.compress(text)),
+        # Typed clients require these, which only Whisper's decoder has.
+        "seek": 0,
+        "tokens": [],
+        "temperature": 0.0,
+        "no_speech_prob": 0.0,
+        **({} if segment.channel is None else {"channel": segment.channel}),
+    }

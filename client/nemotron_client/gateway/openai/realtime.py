@@ -1,0 +1,140 @@
+"""/v1/realtime: a transcription session over a WebSocket."""
+
+import asyncio
+import base64
+from typing import get_args
+
+from aiohttp import WSMsgType, web
+
+from nemotron_client.errors import AsrError, InvalidArgumentError
+from nemotron_client.gateway.backend import STREAM_EXTRAS, Backend, extra_options
+from nemotron_client.gateway.errors import FieldError
+from nemotron_client.gateway.http import BACKEND, Json, error_object, parse_json, serve_socket
+from nemotron_client.gateway.openai.session import Delay, Session, from_beta
+from nemotron_client.gateway.openai.turns import Turns, new_id
+from nemotron_client.gateway.tasks import first_of
+from nemotron_client.stream import AsyncStream
+
+
+async def connect(request: web.Request) -> web.WebSocketResponse:
+    query = {name: value for name, value in request.query.items() if name not in ("model", "intent")}
+    extras = extra_options(query, STREAM_EXTRAS)
+    beta = "realtime=v1" in request.headers.get("OpenAI-Beta", "")
+    return await serve_socket(
+        request, lambda socket: _Connection(socket, request.app[BACKEND], extras, beta).run(), _error_event
+    )
+
+
+class _Connection:
+    def __init__(self, socket: web.WebSocketResponse, backend: Backend, extras: Json, beta: bool) -> None:
+        self._socket, self._backend, self._extras, self._beta = socket, backend, extras, beta
+        self._id, self._session, self._turns = new_id("sess"), Session(), Turns()
+        self._stream: AsyncStream | None = None  # opened by the first settings or audio
+        self._unread: asyncio.Queue[AsyncStream] = asyncio.Queue()
+        self._has_audio = False  # since the last commit
+
+    async def run(self) -> None:
+        await self._send_session("created")
+        try:
+            await first_of(self._receive(), self._report())
+        finally:
+            if self._stream:
+                await self._stream.close()
+
+    async def _receive(self) -> None:
+        async for message in self._socket:
+            if message.type == WSMsgType.ERROR:
+                return
+            event: Json = {}
+            try:
+                await self._handle(event := parse_json(message.data))
+            except FieldError as error:  # the event changed nothing, and the session goes on
+                await self._socket.send_json(_error_event(error, event.get("event_id")))
+
+    async def _report(self) -> None:
+        while True:
+            async for update in await self._unread.get():
+                for event in self._turns.advance(update):
+                    await self._send(event)
+            self._unread.task_done()
+
+    async def _handle(self, event: Json) -> None:
+        match event.get("type"):
+            case "input_audio_buffer.append":
+                audio = _audio(event)
+                self._has_audio |= bool(audio)
+                await (self._stream or await self._open(self._session)).push(audio)
+            case "input_audio_buffer.commit":
+                if not (self._stream and self._has_audio):
+                    raise FieldError(
+                        "input_audio_buffer", "holds no audio to commit", "input_audio_buffer_commit_empty"
+                    )
+                self._has_audio = False
+                self._turns.expect("commit")
+                await self._stream.finalize()
+            case "input_audio_buffer.clear":
+                self._has_audio = False
+                stream = self._stream or await self._open(self._session)
+                self._turns.expect("clear")
+                await stream.finalize()
+            case "session.update" | "transcription_session.update" as kind:
+                if not isinstance(changes := event.get("session"), dict):
+                    raise FieldError("session", "must be an object")
+                self._beta = kind == "transcription_session.update"
+                await self._update(self._session.updated(from_beta(changes) if self._beta else changes))
+            case other:
+                raise FieldError(
+                    "type", f"{other!r:.60} is not supported; this server only transcribes", "invalid_event"
+                )
+
+    async def _update(self, session: Session) -> None:
+        if not (self._stream and session.streams_like(self._session)):
+            try:
+                await self._open(session)
+            except InvalidArgumentError as error:
+                raise FieldError("session", str(error)) from None
+        self._session = session
+        await self._send_session("updated")
+
+    async def _open(self, session: Session) -> AsyncStream:
+        """A stream's options are fixed. The old one ends only once the server has accepted the new one's."""
+        stream = self._backend.client.stream(**await self._options(session))
+        old, self._stream = self._stream, await stream.__aenter__()
+        if old:
+            try:
+                self._turns.expect("new stream")
+                await old.end()
+                await self._unread.join()
+            finally:
+                await old.close()
+        self._turns.begin_stream(session.detects, stream.terms.latency_ms)
+        self._unread.put_nowait(stream)
+        return stream
+
+    async def _options(self, session: Session) -> Json:
+        options = self._extras | session.options()
+        if session.delay and not options.keys() & {"latency_ms", "context"}:
+            latencies, delays = sorted((await self._backend.terms()).latencies_ms), get_args(Delay)
+            share = delays.index(session.delay) / (len(delays) - 1)
+            options["latency_ms"] = latencies[round(share * (len(latencies) - 1))]
+        return options
+
+    async def _send_session(self, change: str) -> None:
+        kind = "transcription_session" if self._beta else "session"
+        settings = self._session.as_beta() if self._beta else self._session.model_dump()
+        session = {"id": self._id, "object": "realtime.transcription_session"} | settings
+        await self._send({"type": f"{kind}.{change}", "session": session})
+
+    async def _send(self, event: Json) -> None:
+        await self._socket.send_json(event | {"event_id": new_id("event")})
+
+
+def _audio(event: Json) -> bytes:
+    try:
+        return base64.b64decode(event["audio"], validate=True)
+    except (KeyError, TypeError, ValueError):
+        raise FieldError("audio", "must be base64 text") from None
+
+
+def _error_event(error: AsrError, cause: object = None) -> Json:
+    return {"type": "error", "event_id": new_id("event"), "error": error_object(error) | {"event_id": cause}}

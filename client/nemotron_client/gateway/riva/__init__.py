@@ -1,0 +1,1 @@
+"""Riva's speech recognition service, over gRPC."""

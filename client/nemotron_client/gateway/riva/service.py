@@ -1,0 +1,155 @@
+"""The calls of RivaSpeechRecognition."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import grpc
+from riva.client.proto import riva_asr_pb2 as messages
+
+from nemotron_client.errors import AsrError, InvalidArgumentError
+from nemotron_client.gateway.backend import MODEL, Backend
+from nemotron_client.gateway.errors import FieldError
+from nemotron_client.gateway.limits import QUIET_SECONDS
+from nemotron_client.gateway.riva.config import audio_options, text_options
+from nemotron_client.gateway.riva.container import push_decoded
+from nemotron_client.gateway.riva.results import StreamResults, offline_results
+from nemotron_client.gateway.tasks import all_of
+from nemotron_client.stream import AsyncStream
+
+Requests = AsyncIterator[Any]
+Send = Callable[[Any], Awaitable[None]]
+Method = Callable[[Backend, Requests, Send], Awaitable[None]]
+
+
+def make_server(backend: Backend, host: str, port: int) -> tuple[Any, int]:
+    """Return a server to start, and its port."""
+    options = {
+        "grpc.max_receive_message_length": backend.limits.max_upload_bytes,
+        "grpc.so_reuseport": 0,  # or a second gateway would silently take half of the calls
+        "grpc.keepalive_time_ms": 1000 * QUIET_SECONDS,
+        "grpc.http2.ping_timeout_ms": 500 * QUIET_SECONDS,
+        "grpc.http2.max_pings_without_data": 0,
+    }
+    server = grpc.aio.server(options=list(options.items()))
+    service = messages.DESCRIPTOR.services_by_name["RivaSpeechRecognition"]
+    handlers = {
+        name: _handler(backend, method, getattr(messages, service.methods_by_name[name].input_type.name))
+        for name, method in _METHODS.items()
+    }
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
+    try:
+        return server, server.add_insecure_port(f"{host}:{port}")
+    except RuntimeError:
+        raise AsrError(f"cannot listen on {host}:{port}; is it in use? Choose another --riva-port") from None
+
+
+def _handler(backend: Backend, method: Method, request_type: Any) -> Any:
+    """On the wire any call is a stream. Served as one, it is let in or refused before its audio is read."""
+
+    async def handle(requests: Requests, context: Any) -> None:
+        try:
+            backend.access.check_key(dict(context.invocation_metadata()).get("authorization", ""))
+            with backend.limits.call():
+                await method(backend, requests, context.write)
+        except AsrError as error:
+            await context.abort(grpc.StatusCode[error.code], str(error))
+
+    return grpc.stream_stream_rpc_method_handler(
+        handle, request_type.FromString, lambda reply: reply.SerializeToString()
+    )
+
+
+async def _recognize(backend: Backend, requests: Requests, send: Send) -> None:
+    request = await _first(requests)
+    config, audio = request.config, request.audio
+    options = text_options(config, streaming=False) | audio_options(config, audio)
+    with backend.limits.upload() as hold:
+        hold(len(audio))
+        transcript = await backend.client.transcribe(audio, **options)
+    results = offline_results(transcript, config.enable_word_time_offsets)
+    await send(messages.RecognizeResponse(results=results, id=request.id))
+
+
+async def _recognize_stream(backend: Backend, requests: Requests, send: Send) -> None:
+    start = await _first(requests)
+    if not start.HasField("streaming_config"):
+        raise InvalidArgumentError("the first message of a stream must be its streaming_config")
+    config = start.streaming_config.config
+    options = text_options(config, streaming=True)
+    # Whether the audio is a file or raw samples shows only in its first bytes.
+    async for first in requests:
+        _forces_end(first)
+        if first.audio_content:
+            break
+    else:
+        return
+    audio = audio_options(config, first.audio_content)
+    is_file = audio["encoding"] == "file"
+    results = StreamResults(config.enable_word_time_offsets, start.streaming_config.interim_results)
+
+    async def receive(stream: AsyncStream) -> None:
+        if is_file:
+            await push_decoded(_file_chunks(_with(first, requests)), stream)
+        else:
+            await _push_samples(_with(first, requests), stream)
+        await stream.end()
+
+    async def report(stream: AsyncStream) -> None:
+        async for update in stream:
+            for result in results.advance(update):  # one a response, as many clients read only the first
+                await send(messages.StreamingRecognizeResponse(results=[result], id=start.id))
+
+    async with backend.client.stream(**options | ({"encoding": "pcm_f32le"} if is_file else audio)) as stream:
+        await all_of(receive(stream), report(stream))
+
+
+async def _describe(backend: Backend, requests: Requests, send: Send) -> None:
+    name = (await _first(requests)).model_name or MODEL
+    languages = {"language_code": ",".join((await backend.terms()).languages) or "auto"}
+    kinds = ({"type": "online", "streaming": "True"}, {"type": "offline", "streaming": "False"})
+    models = [{"model_name": name, "parameters": kind | languages} for kind in kinds]
+    await send(messages.RivaSpeechRecognitionConfigResponse(model_config=models))
+
+
+async def _first(requests: Requests) -> Any:
+    if (request := await anext(requests, None)) is None:
+        raise InvalidArgumentError("the call holds no message")
+    return request
+
+
+async def _with(first: Any, requests: Requests) -> Requests:
+    yield first
+    async for request in requests:
+        yield request
+
+
+async def _push_samples(requests: Requests, stream: AsyncStream) -> None:
+    async for request in requests:
+        forced = _forces_end(request)
+        await stream.push(request.audio_content)
+        if forced:
+            await stream.finalize()
+
+
+async def _file_chunks(requests: Requests) -> AsyncIterator[bytes]:
+    async for request in requests:
+        if _forces_end(request):
+            raise FieldError("runtime_config.force_eou", "needs raw samples, as a file has no exact place to cut")
+        yield request.audio_content
+
+
+def _forces_end(request: Any) -> bool:
+    """Check a message that follows the first, and return whether it ends the utterance."""
+    if request.HasField("streaming_config"):
+        raise InvalidArgumentError("only the first message of a stream may be a streaming_config")
+    for name in request.runtime_config:
+        if name != "force_eou":
+            raise FieldError(f"runtime_config.{name}", "not supported by this server")
+    return request.runtime_config.get("force_eou", "").lower() == "true"
+
+
+_METHODS: dict[str, Method] = {
+    "Recognize": _recognize,
+    "StreamingRecognize": _recognize_stream,
+    "GetRivaSpeechRecognitionConfig": _describe,
+}

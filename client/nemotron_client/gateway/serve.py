@@ -1,0 +1,93 @@
+"""`nemotron-asr gateway`: listens on both ports until it is told to stop."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+import socket
+import sys
+from argparse import Namespace
+from contextlib import AsyncExitStack, suppress
+from ipaddress import ip_address
+
+from aiohttp import web
+
+from nemotron_client.async_client import AsyncClient
+from nemotron_client.connection_arguments import client_arguments
+from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.gateway.access import Access
+from nemotron_client.gateway.app import make_app
+from nemotron_client.gateway.backend import Backend
+from nemotron_client.gateway.command import API_KEY_VARIABLE
+from nemotron_client.gateway.limits import MB, Limits
+from nemotron_client.gateway.riva.service import make_server
+from nemotron_client.gateway.tasks import first_of
+from nemotron_client.translation.arguments import translation_settings
+from nemotron_client.translation.translator import AsyncTranslator
+
+_DRAIN_SECONDS = 30
+_CANCEL_SECONDS = 0.1  # aiohttp takes 0 to mean no limit
+
+
+def run(args: Namespace) -> None:
+    # A connection is a file, and the usual soft limit is no more than --max-connections.
+    resource.setrlimit(resource.RLIMIT_NOFILE, 2 * resource.getrlimit(resource.RLIMIT_NOFILE)[1:])
+    logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)  # its warning on subprotocols would quote a key
+    asyncio.run(_serve(args))
+
+
+async def _serve(args: Namespace) -> None:
+    address = _resolve(args.host)
+    access = _access(args, ip_address(address).is_loopback)
+    limits = Limits(args.max_connections, args.max_upload_mb * MB, args.max_buffered_mb * MB)
+    host = f"[{address}]" if ":" in address else address
+    async with AsyncExitStack() as running:
+        client = await running.enter_async_context(AsyncClient(**client_arguments(args)))
+        settings = translation_settings(args)
+        translator = await running.enter_async_context(AsyncTranslator(settings)) if settings else None
+        backend = Backend(client, access, limits, translator)
+
+        # A handler is cancelled when its client vanishes, which frees its stream.
+        runner = web.AppRunner(
+            make_app(backend), handler_cancellation=True, access_log=None, shutdown_timeout=_CANCEL_SECONDS
+        )
+        await runner.setup()
+        running.push_async_callback(runner.cleanup)
+        await (site := web.TCPSite(runner, address, args.port, backlog=args.max_connections)).start()
+
+        riva, riva_port = make_server(backend, host, args.riva_port)
+        await riva.start()
+        running.push_async_callback(riva.stop, None)
+
+        signals: asyncio.Queue[None] = asyncio.Queue()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+        gc.freeze()  # or a full collection walks every imported module while chunks wait
+        print(f"ready: http://{host}:{runner.addresses[0][1]}, Riva {host}:{riva_port}", file=sys.stderr)
+
+        await signals.get()
+        await site.stop()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                await first_of(limits.drain(), signals.get())
+
+
+def _resolve(host: str) -> str:
+    """Both ports listen on this one address, so what is checked is what is bound."""
+    try:
+        return str(min(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))[4][0])  # IPv4 sorts first
+    except (socket.gaierror, UnicodeError):
+        raise InvalidArgumentError(f"--host must be an address or name of this machine, not {host!r}") from None
+
+
+def _access(args: Namespace, loopback: bool) -> Access:
+    key = args.api_key and args.api_key.strip()
+    if key is not None and not (key and key.isascii() and key.isprintable()):
+        raise InvalidArgumentError("the API key must be one line of ASCII text, and not empty")
+    if not (loopback or key or args.allow_unauthenticated):
+        raise InvalidArgumentError(
+            f"anyone who can reach {args.host} could use the server; set {API_KEY_VARIABLE}, "
+            "or give --allow-unauthenticated"
+        )
+    return Access(key, args.allow_origin, loopback)
