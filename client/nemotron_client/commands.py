@@ -51,6 +51,7 @@ def add_shared_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--endpoint-ms", type=int, metavar="MS", help="silence that closes a segment (default: 800)")
     parser.add_argument("--boost", action="append", default=[], metavar="PHRASE", help="favour it; may be repeated")
     parser.add_argument("--boost-file", type=Path, metavar="FILE", help="phrases to favour, one a line")
+    parser.add_argument("--boost-weight", type=float, metavar="W", help="how strongly, from 0.1 to 3 (default: 1)")
     parser.add_argument("--itn", action=BooleanOptionalAction, help="write numbers, dates and amounts as digits")
     parser.add_argument(
         "--collapse-repeats", action=BooleanOptionalAction, help="keep one of a word that comes 3 or more times running"
@@ -62,7 +63,8 @@ def shared_options(args: Namespace) -> dict[str, Any]:
     phrases = list(args.boost)
     if args.boost_file:
         phrases += [phrase for line in read_lines(args.boost_file) if (phrase := line.strip())]
-    options = {name: getattr(args, name) for name in ("language", "endpoint_ms", "itn", "collapse_repeats")}
+    names = ("language", "endpoint_ms", "boost_weight", "itn", "collapse_repeats")
+    options = {name: getattr(args, name) for name in names}
     options["boost"] = phrases or None
     Options.from_parameters(Options(**options).to_parameters())
     return options

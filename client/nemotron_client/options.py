@@ -50,6 +50,7 @@ class Options:
     max_segment_ms: int | None = None
     finalize: bool | None = None
     boost: tuple[str, ...] | None = None
+    boost_weight: float | None = None
     channels: Channels | None = None
     itn: bool | None = None
     collapse_repeats: bool | None = None
@@ -75,6 +76,8 @@ class Options:
             parameters["context"] = ",".join(map(str, self.context))
         if self.boost is not None:
             parameters["boost"] = json.dumps(self.boost)
+        if self.boost_weight is not None:
+            parameters["boost_weight"] = str(self.boost_weight)  # not every Triton client can send a fraction
         return parameters
 
     def over(self, defaults: Self) -> Self:
@@ -98,11 +101,15 @@ def asks_to_finalize(parameters: str) -> bool:
     return bool(Options.from_parameters(rest).finalize)
 
 
-def _whole_number(value: object, low: int, high: int) -> int:
+def _number(value: object) -> float:
     try:
-        number = float(str(value))
+        return float(str(value))
     except ValueError:
-        number = float("nan")
+        return float("nan")  # which is in no range
+
+
+def _whole_number(value: object, low: int, high: int) -> int:
+    number = _number(value)
     if not (low <= number <= high and number.is_integer()):
         raise ValueError(f"a whole number from {low} to {high}")
     return int(number)
@@ -144,6 +151,12 @@ def _phrases(value: object) -> tuple[str, ...]:
     return tuple(phrases)
 
 
+def _weight(value: object) -> float:
+    if not 0.1 <= (number := _number(value)) <= 3:
+        raise ValueError("a number from 0.1 to 3")
+    return number
+
+
 def _flag(value: object) -> bool:
     text = str(value).lower()
     if text not in ("true", "false", "1", "0"):
@@ -161,6 +174,7 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "max_segment_ms": partial(_whole_number, low=1_000, high=3_600_000),
     "finalize": _flag,
     "boost": _phrases,
+    "boost_weight": _weight,
     "channels": partial(_one_of, choices=get_args(Channels)),
     "itn": _flag,
     "collapse_repeats": _flag,

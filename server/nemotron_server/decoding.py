@@ -3,7 +3,7 @@
 Every step has the same shapes and never asks the host anything, so a GPU replays steps from a CUDA graph.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -23,6 +23,9 @@ MAX_LOOKAHEAD = 8
 _BATCH_SIZES = (4, 16, 64, 256, MAX_SEQUENCES)  # one graph each
 _STEPS_PER_REPLAY = 4
 
+Step = Callable[[int], Tensor]  # moves that many working rows on, and returns a record whose last field is "unfinished"
+Graphs = dict[int, Callable[[], Tensor]]
+
 
 class Span(NamedTuple):
     """The frames of one sequence, and the rows of the state table that it resumes from and is saved to."""
@@ -39,9 +42,10 @@ class Tokens(NamedTuple):
     durations: list[int]  # in frames; zero for RNNT
     confidences: list[float]  # NeMo's max_prob
     peeked: Sequence[int] = ()  # ids that would follow, from frames that a later step decodes for good
+    held: int = 0  # last frames left undecided by a boosted phrase; the next span's frames are counted from them
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     """Tensors with one row per sequence."""
 
     memory: Tensor
@@ -52,7 +56,7 @@ class _State(NamedTuple):
 class GreedyDecoder:
     def __init__(self, config: ModelConfig, executor: Executor, max_frames: int, exact: bool) -> None:
         """`exact` rules out TF32."""
-        self._config, self._executor = config, executor
+        self._config, self._executor, self._exact = config, executor, exact
         device = executor.device
         self._captured = executor.capturable and device.type == "cuda"
         self.lane = Lane(device, urgent=True)  # many tiny kernels, which should not queue behind the encoder's
@@ -66,60 +70,82 @@ class GreedyDecoder:
             memory = torch.zeros(1, 2 * config.predictor_layers, config.predictor_width, device=device)
             blank = torch.full((1,), config.blank, dtype=torch.int32, device=device)
             predicted, memory = executor.predict(blank, memory)
-            start = _State(memory, predicted, torch.zeros(1, dtype=torch.int64, device=device))
-            self._table = _State(*(tensor.repeat_interleave(FIRST_SLOT + executor.slots, dim=0) for tensor in start))
-            self._state = _State(*(tensor.repeat_interleave(MAX_SEQUENCES, dim=0) for tensor in start))
+            start = State(memory, predicted, torch.zeros(1, dtype=torch.int64, device=device))
+            self._table = State(*(tensor.repeat_interleave(FIRST_SLOT + executor.slots, dim=0) for tensor in start))
+            self._state = State(*(tensor.repeat_interleave(MAX_SEQUENCES, dim=0) for tensor in start))
             self._end = torch.zeros_like(self._state.time)
-            self._symbols = torch.zeros_like(self._state.time)  # tokens so far on the current frame
-            if self._captured:
-                self._graphs = {
-                    size: self.lane.capture(partial(self._steps, size, _STEPS_PER_REPLAY))
-                    for size in reversed(_BATCH_SIZES)
-                }
+            self._symbols = torch.zeros_like(self._state.time)
+        self._graphs = self.capture(self._step)
 
     def decode(self, frames: Tensor, spans: Sequence[Span]) -> list[Tokens]:
         """Decode up to MAX_SEQUENCES spans of `frames` [n, joint width]."""
-        count = len(spans)
-        size = next(size for size in _BATCH_SIZES if size >= count) if self._captured else count
-        run = self._graphs[size] if self._captured else partial(self._steps, size, 1)
         with self.lane.active():
-            padded = np.array([*spans, *[Span(0, 0)] * (size - count)])
-            first, end, resume, save = torch.from_numpy(padded).to(frames.device, non_blocking=True).T
-            self._frames[: len(frames)] = frames
-            for working, stored in zip(self._state, self._table, strict=True):
-                torch.index_select(stored, 0, resume, out=working[:size])
-            time = self._state.time[:size].add_(first)
-            self._end[:size] = end
-            self._symbols.zero_()
+            _, save = self.load(frames, spans)
+            records = self.run(self._step, self._graphs, len(save))
+            self.store(save)
+        return self.tokens(records[..., : len(spans)], np.array([span.first for span in spans]))
 
-            records = [run().to("cpu", copy=True).numpy()]
-            while records[-1][-1, -1].any():
-                records.append(run().to("cpu", copy=True).numpy())
+    def capture(self, step: Step) -> Graphs:
+        """Record `step` for each batch size, where that is possible."""
+        if not self._captured:
+            return {}
+        with self.lane.active(), tensor_cores_for_fp32(not self._exact):
+            return {
+                size: self.lane.capture(partial(_repeat, step, size, _STEPS_PER_REPLAY))
+                for size in reversed(_BATCH_SIZES)
+            }
 
-            time.sub_(end)
-            for working, stored in zip(self._state, self._table, strict=True):
-                stored.index_copy_(0, save, working[:size])
-        return self._tokens(np.concatenate(records)[..., :count], padded[:count, 0])
+    def load(self, frames: Tensor, spans: Sequence[Span]) -> tuple[Tensor, Tensor]:
+        """Fill the working rows, padded to a graph's size. Returns the table's rows to resume from and to save to."""
+        size = next(size for size in _BATCH_SIZES if size >= len(spans)) if self._captured else len(spans)
+        padded = np.array([*spans, *[Span(0, 0)] * (size - len(spans))])
+        first, end, resume, save = torch.from_numpy(padded).to(frames.device, non_blocking=True).T
+        self._frames[: len(frames)] = frames
+        for working, stored in zip(self._state, self._table, strict=True):
+            torch.index_select(stored, 0, resume, out=working[:size])
+        self._state.time[:size].add_(first)
+        self._end[:size] = end
+        self._symbols.zero_()
+        return resume, save
 
-    def _steps(self, size: int, count: int) -> Tensor:
-        state = _State(*(tensor[:size] for tensor in self._state))
-        return torch.stack([self._step(state, self._end[:size], self._symbols[:size]) for _ in range(count)])
+    def run(self, step: Step, graphs: Graphs, size: int) -> NDArray[Any]:
+        """Step until no sequence is unfinished. Returns the records, [steps, fields, size]."""
+        run = graphs[size] if graphs else partial(_repeat, step, size, 1)
+        records = [run().to("cpu", copy=True).numpy()]
+        while records[-1][-1, -1].any():
+            records.append(run().to("cpu", copy=True).numpy())
+        return np.concatenate(records)
 
-    def _step(self, state: _State, end: Tensor, symbols: Tensor) -> Tensor:
+    def store(self, save: Tensor) -> None:
+        size = len(save)
+        self._state.time[:size].sub_(self._end[:size])
+        for working, stored in zip(self._state, self._table, strict=True):
+            stored.index_copy_(0, save, working[:size])
+
+    def rows(self, size: int) -> tuple[State, Tensor, Tensor]:
+        """Return the working rows: the state, each span's end, and the tokens so far on the current frame."""
+        return State(*(tensor[:size] for tensor in self._state)), self._end[:size], self._symbols[:size]
+
+    def _step(self, size: int) -> Tensor:
         """Emit at most one token per sequence. Returns [5, B]: label, frame, duration, probability, unfinished."""
-        ahead = (state.time[:, None] + self._lookahead).clamp(max=len(self._frames) - 1)
-        logits = self._executor.join(self._frames[ahead], state.predicted)
-        labels, record = self._choose(logits, state.time, end, symbols)
+        state, end, symbols = self.rows(size)
+        labels, record, _ = self.choose(state, end, symbols)
+        self.predict(labels, state)
+        return record
+
+    def predict(self, labels: Tensor, state: State) -> None:
+        """Feed the labels that are not blank to the predictor."""
         emitted = labels != self._config.blank
         if self._captured or emitted.any():
             predicted, memory = self._executor.predict(labels, state.memory)
             torch.where(emitted[:, None], predicted, state.predicted, out=state.predicted)
             torch.where(emitted[:, None, None], memory, state.memory, out=state.memory)
-        return record
 
-    def _choose(self, logits: Tensor, time: Tensor, end: Tensor, symbols: Tensor) -> tuple[Tensor, Tensor]:
-        """Pick each sequence's next label from [B, lookahead, outputs], and move `time` and `symbols` past it."""
-        blank = self._config.blank
+    def choose(self, state: State, end: Tensor, symbols: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Pick each sequence's next label, and move time and `symbols` past it. Returns labels, record and scores."""
+        blank, time = self._config.blank, state.time
+        ahead = (time[:, None] + self._lookahead).clamp(max=len(self._frames) - 1)
+        logits = self._executor.join(self._frames[ahead], state.predicted)  # [B, lookahead, outputs]
         if self._config.durations:
             frame = time
             scores = logits[:, 0, : blank + 1]
@@ -142,14 +168,18 @@ class GreedyDecoder:
         record = torch.stack([part.float() for part in (labels, frame, duration, probability, next_time < end)])
         symbols.copy_(torch.where(advance > 0, 0, on_frame))
         time.copy_(next_time)
-        return labels.int(), record
+        return labels.int(), record, scores
 
-    def _tokens(self, records: NDArray[Any], firsts: NDArray[Any]) -> list[Tokens]:
-        """Split the records [steps, 5, sequences] by sequence, dropping blanks."""
+    def tokens(self, records: NDArray[Any], firsts: NDArray[Any]) -> list[Tokens]:
+        """Split the records [steps, fields, sequences] by sequence, dropping blanks."""
         sequences, steps = np.nonzero(self._config.blank != records[:, 0].T)
         ids, frames, durations = records[steps, :3, sequences].astype(np.int64).T
         classes = self._config.blank + 1
-        confidences = (classes * records[steps, 3, sequences].astype(np.float64) - 1) / (classes - 1)
+        confidences = np.maximum(classes * records[steps, 3, sequences].astype(np.float64) - 1, 0) / (classes - 1)
         columns = [column.tolist() for column in (ids, frames - firsts[sequences], durations, confidences)]
         bounds = np.searchsorted(sequences, np.arange(len(firsts) + 1)).tolist()
         return [Tokens(*[column[first:end] for column in columns]) for first, end in pairwise(bounds)]
+
+
+def _repeat(step: Step, size: int, count: int) -> Tensor:
+    return torch.stack([step(size) for _ in range(count)])

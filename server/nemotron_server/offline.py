@@ -28,12 +28,13 @@ class OfflineTranscriber:
             try:
                 options = parse_parameters(parameters)
                 prompt = self._languages.resolve(options.language or "auto")
+                phrases = self._recognizer.phrases.compile(options)
                 if len(samples) > self._config.max_pass_seconds * SAMPLE_RATE:
                     raise InvalidArgumentError("the audio is longer than one pass; send it to asr_offline")
                 if len(samples) < FRAME_SAMPLES:
                     results[index] = self._result(None, len(samples), options, prompt)
                     continue
-                jobs.append(Job([whole_window(self._config, samples, prompt.slot)]))
+                jobs.append(Job([whole_window(self._config, samples, prompt.slot)], phrases=phrases))
                 accepted.append((index, len(samples), options, prompt))
             except AsrError as error:
                 results[index] = error

@@ -12,9 +12,11 @@ from torch import Tensor
 
 from nemotron_client.errors import AsrError
 from nemotron_server.batch import DISCARD, START, Window
+from nemotron_server.boosting import BoostedDecoder
 from nemotron_server.config import ModelConfig, Precision
 from nemotron_server.decoding import MAX_SEQUENCES, GreedyDecoder, Span, Tokens
 from nemotron_server.executors.base import Executor, frame_budget
+from nemotron_server.phrases import PhraseCompiler, Phrases
 
 
 class Job(NamedTuple):
@@ -24,6 +26,7 @@ class Job(NamedTuple):
     resume: int = START
     save: int = DISCARD
     peek: int = 0  # frames after the last window's kept ones to decode as well, from a copy of the saved state
+    phrases: Phrases | None = None  # from Recognizer.phrases; the same for all of a stream's jobs
 
 
 def require_finite(tokens: Tokens) -> Tokens:
@@ -43,6 +46,8 @@ class Recognizer:
         # Decoding takes as many steps as its longest sequence needs, so it pays to decode several batches at once.
         self._wave_frames = 4 * frame_budget(executor.device)
         self.decoder = GreedyDecoder(config, executor, self._wave_frames, exact=precision == "fp32")
+        self.phrases = PhraseCompiler(config.pieces)
+        self.boosted_decoder = BoostedDecoder(config, executor, self.decoder, self.phrases.spellings, self._wave_frames)
 
     def recognize(self, jobs: Sequence[Job]) -> list[Tokens]:
         results: list[Tokens] = []
@@ -73,12 +78,23 @@ class Recognizer:
         return frames
 
     def _decode(self, frames: Tensor, spans: Sequence[Span], jobs: Sequence[Job]) -> list[Tokens]:
-        results = self.decoder.decode(frames, spans)
+        results = self._decode_spans(frames, spans, jobs)
         if peeking := [index for index, job in enumerate(jobs) if job.peek]:
             beyond = [Span(spans[i].end, spans[i].end + jobs[i].peek, resume=spans[i].save) for i in peeking]
-            for index, peeked in zip(peeking, self.decoder.decode(frames, beyond), strict=True):
+            peeks = self._decode_spans(frames, beyond, [jobs[index] for index in peeking])
+            for index, peeked in zip(peeking, peeks, strict=True):
                 results[index] = results[index]._replace(peeked=peeked.ids)
         return results
+
+    def _decode_spans(self, frames: Tensor, spans: Sequence[Span], jobs: Sequence[Job]) -> list[Tokens]:
+        """Jobs with phrases are a batch of their own, so that the others run none of the boosted step."""
+        with_phrases = [(span, job.phrases) for span, job in zip(spans, jobs, strict=True) if job.phrases]
+        if not with_phrases:
+            return self.decoder.decode(frames, spans)
+        without = [span for span, job in zip(spans, jobs, strict=True) if not job.phrases]
+        plain = iter(self.decoder.decode(frames, without) if without else ())
+        boosted = iter(self.boosted_decoder.decode(frames, with_phrases))
+        return [next(boosted if job.phrases else plain) for job in jobs]
 
     def _waves(self, jobs: Sequence[Job]) -> Iterator[tuple[Sequence[Job], list[Span]]]:
         """Split jobs, in order, into groups that the decoder can hold."""

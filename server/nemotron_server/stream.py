@@ -12,9 +12,10 @@ from nemotron_server.batch import DISCARD, START
 from nemotron_server.config import ModelConfig
 from nemotron_server.decoding import Tokens
 from nemotron_server.languages import Prompt
+from nemotron_server.phrases import Phrases
 from nemotron_server.recognizer import Job, require_finite
 from nemotron_server.transcript import Transcript
-from nemotron_server.units import FRAME_MS
+from nemotron_server.units import FRAME_MS, FRAME_SAMPLES
 from nemotron_server.vocabulary import Vocabulary
 from nemotron_server.windows import choose_context, open_windows
 
@@ -32,7 +33,13 @@ class Step(NamedTuple):
 
 class Stream:
     def __init__(
-        self, config: ModelConfig, vocabulary: Vocabulary, options: Options, prompt: Prompt, slot: int
+        self,
+        config: ModelConfig,
+        vocabulary: Vocabulary,
+        options: Options,
+        prompt: Prompt,
+        phrases: Phrases | None,
+        slot: int,
     ) -> None:
         if options.encoding == "file":
             raise InvalidArgumentError(
@@ -45,6 +52,8 @@ class Stream:
         self._audio = RawAudio(options.encoding or "pcm_s16le", options.sample_rate)
         self._transcript = Transcript(vocabulary, options, live=True)
         self._tentative = ""
+        self._phrases = phrases
+        self._held: list[float] = []  # the powers of the frames that the decoder has yet to decide
         self._begin_utterance(0)
 
     def _begin_utterance(self, origin: int) -> None:
@@ -62,9 +71,9 @@ class Stream:
         first = self._origin + self._windows.decoded
         windows, powers = self._windows.push(samples, last)
         job = None
-        if windows:
+        if windows or (last and self._held):
             peek = 0 if last else self._context.right
-            job = Job(windows, self._resume, DISCARD if last else self.slot, peek)
+            job = Job(windows, self._resume, DISCARD if last else self.slot, peek, self._phrases)
             self._resume = self.slot
         step = Step(job, first, powers, self._origin + self._windows.received, len(samples), last)
         if last:
@@ -73,7 +82,10 @@ class Stream:
 
     def result(self, step: Step, tokens: Tokens | None) -> Json:
         if tokens is not None:
-            self._transcript.add(require_finite(tokens), step.first, step.powers)
+            first, powers = step.first - len(self._held) * FRAME_SAMPLES, self._held + step.powers
+            decided = len(powers) - tokens.held
+            self._transcript.add(require_finite(tokens), first, powers[:decided])
+            self._held = powers[decided:]
             self._tentative = self._transcript.preview(tokens.peeked) if tokens.peeked else ""
         if step.last:
             self._transcript.close_segment(step.received)

@@ -126,10 +126,11 @@ class StreamPool:
 
     def _open(self, options: Options) -> Stream:
         prompt = self._languages.resolve(options.language or "auto")
+        phrases = self._recognizer.phrases.compile(options)
         if not self._free_slots:
             self.counts["streams_refused_total"] += 1
             raise UnavailableError(f"all {self.max_streams} streams are in use; try again, or raise max_streams")
-        stream = Stream(self._recognizer.config, self._vocabulary, options, prompt, self._free_slots[-1])
+        stream = Stream(self._recognizer.config, self._vocabulary, options, prompt, phrases, self._free_slots[-1])
         self._free_slots.pop()
         return stream
 

@@ -36,6 +36,7 @@ from nemotron_server.models.edge import (
     text_output,
 )
 from nemotron_server.models.metrics import Metrics
+from nemotron_server.phrases import PhraseCompiler
 from nemotron_server.piecewise import PiecewiseTranscriber
 from nemotron_server.units import Samples
 
@@ -56,6 +57,7 @@ class TritonPythonModel:
         in_flight = int(settings.take("pieces_in_flight"))
         self._defaults, self._languages = settings.request_defaults(), Languages(config)
         self._languages.resolve(self._defaults.language or "auto")  # a wrong default stops the load
+        PhraseCompiler(config.pieces).compile(self._defaults)
 
         # Short recordings have threads and places of their own, where they never queue behind long ones.
         piecewise = partial(PiecewiseTranscriber, self._recognize, self._pass_samples)

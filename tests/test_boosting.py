@@ -1,0 +1,223 @@
+"""Phrase boosting on the small checkpoints, whose nonsense has plenty of near misses."""
+
+import json
+import random
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from nemo_cases import pcm, source
+from nemotron_client import Client
+from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.options import Options
+from nemotron_export.speech import read_clip
+from nemotron_server import boosting, decoding
+from nemotron_server.batch import FIRST_SLOT, START, whole_window
+from nemotron_server.decoding import Span
+from nemotron_server.phrases import PhraseCompiler, ended, key_of
+from nemotron_server.stream_pool import Chunk, StreamPool
+from stock_client import at_once, text, timed_words
+
+SPEECH = read_clip("en-dashwood")
+WEIGHT = 3.0  # nonsense words are short, and so have small budgets
+both_heads = pytest.mark.parametrize("name", ["unified", "tdt"])
+
+
+@cache
+def model(name):
+    recognizer = source(name).plain_recognizer(slots=4)
+    return recognizer, recognizer.encode([whole_window(recognizer.config, SPEECH, 0)])
+
+
+def compiled(recognizer, phrases):
+    return recognizer.phrases.compile(Options(boost=tuple(phrases), boost_weight=WEIGHT))
+
+
+def decode(name, phrases=()):
+    recognizer, frames = model(name)
+    span = Span(0, len(frames))
+    if not phrases:
+        return recognizer.decoder.decode(frames, [span])[0]
+    return recognizer.boosted_decoder.decode(frames, [(span, compiled(recognizer, phrases))])[0]
+
+
+def spelt(name, ids):
+    return "".join(source(name).config.pieces[token] for token in ids).replace("\u2581", " ")
+
+
+@cache
+def near_misses(name):
+    """Words and pairs of words that the model would have written, had it once taken its second or third choice."""
+    (recognizer, frames), found = model(name), set()
+    executor, blank, plain = recognizer.executor, recognizer.config.blank, decode(name)
+    state = executor.predict(torch.tensor([blank]), torch.zeros_like(recognizer.decoder.rows(1)[0].memory))
+    for index, (token, frame) in enumerate(zip(plain.ids, plain.frames, strict=True)):
+        for other in executor.join(frames[None, frame : frame + 1], state[0])[0, 0, :blank].topk(3).indices[1:]:
+            words = spelt(name, [*plain.ids[:index], other]).split()
+            found |= {" ".join(words[-1:]), " ".join(words[-2:])}
+        state = executor.predict(torch.tensor([token]), state[1])
+    return sorted(phrase for phrase in found if phrase and "\u2047" not in phrase)
+
+
+def random_lists(name, count):
+    return [random.Random(seed).sample(near_misses(name), 1 + 3 * seed) for seed in range(count)]
+
+
+def same(tokens, expected):
+    return tokens[:3] == expected[:3] and np.allclose(tokens.confidences, expected.confidences, atol=1e-4)
+
+
+@both_heads
+def test_text_changes_only_where_a_whole_phrase_comes_out(name):
+    plain, changed = decode(name), 0
+    for phrase in random.Random(0).sample(near_misses(name), 20):
+        if not same(tokens := decode(name, [phrase]), plain):
+            changed += 1
+            assert phrase.lower() in spelt(name, tokens.ids).lower()
+            assert same(decode(name, [f" {phrase.swapcase().replace('SS', 'ß')}\n", phrase]), tokens)
+        assert same(decode(name, [phrase + "qqq"]), plain)  # the same trial, given up
+    assert changed >= 2
+
+
+@both_heads
+def test_confidence_is_the_models_own_for_the_token_taken(name):
+    (recognizer, frames), tokens = model(name), decode(name, near_misses(name))
+    executor, blank, ranks = recognizer.executor, recognizer.config.blank, []
+    state = executor.predict(torch.tensor([blank]), torch.zeros_like(recognizer.decoder.rows(1)[0].memory))
+    for token, frame, confidence in zip(tokens.ids, tokens.frames, tokens.confidences, strict=True):
+        odds = executor.join(frames[None, frame : frame + 1], state[0])[0, 0, : blank + 1].softmax(dim=0)
+        assert confidence == pytest.approx(max(0, ((blank + 1) * odds[token].item() - 1) / blank), abs=1e-4)
+        ranks.append(int((odds > odds[token]).sum()))
+        state = executor.predict(torch.tensor([token]), state[1])
+    assert max(ranks) > 0
+
+
+@both_heads
+def test_spans_of_any_length_decode_as_one(name):
+    (recognizer, frames), held = model(name), 0
+    for seed, phrases in enumerate(random_lists(name, 8)):
+        cuts = [0, *sorted(random.Random(seed).sample(range(1, len(frames)), 10 * seed + 1)), len(frames)]
+        spans = [Span(a, b, FIRST_SLOT if a else START, FIRST_SLOT) for a, b in pairwise(cuts)]
+        timed, waiting = [], 0
+        for span in [*spans, Span(len(frames), len(frames), FIRST_SLOT)]:
+            (tokens,) = recognizer.boosted_decoder.decode(frames, [(span, compiled(recognizer, phrases))])
+            timed += zip(tokens.ids, [span.first - waiting + frame for frame in tokens.frames], strict=True)
+            held += (waiting := tokens.held)
+        assert timed == list(zip(*decode(name, phrases)[:2], strict=True))
+    assert held
+
+
+@both_heads
+def test_lists_share_a_batch_also_when_they_overfill_the_table(name, monkeypatch):
+    (recognizer, frames), lists = model(name), random_lists(name, 8)
+    alone = [decode(name, phrases) for phrases in lists]
+    assert len({tuple(tokens.ids) for tokens in alone}) > 2
+    batch = [(Span(0, len(frames)), compiled(recognizer, phrases)) for phrases in lists]
+    for room in (boosting._TABLE_KEYS, 2 * max(len(phrases.keys) for _, phrases in batch)):
+        monkeypatch.setattr(boosting, "_TABLE_KEYS", room)
+        decoder = source(name).plain_recognizer().boosted_decoder
+        assert all(map(same, decoder.decode(frames, batch * 2), alone * 2))
+
+
+@both_heads
+def test_the_step_suits_a_cuda_graph(name, monkeypatch):
+    """Padded batches, several steps at a time and a longer look-ahead change nothing, and no value reaches the host."""
+    (_, frames), lists = model(name), random_lists(name, 6)
+    recognizer = source(name).plain_recognizer()
+    greedy, boosted = recognizer.decoder, recognizer.boosted_decoder
+    monkeypatch.setattr(greedy, "_captured", True)
+    if not recognizer.config.durations:
+        monkeypatch.setattr(greedy, "_lookahead", torch.arange(decoding.MAX_LOOKAHEAD))
+    boosted._graphs = greedy.capture(boosted._step)
+    batch = [(Span(0, len(frames)), compiled(recognizer, phrases)) for phrases in lists]
+    assert all(map(same, boosted.decode(frames, batch), [decode(name, phrases) for phrases in lists]))
+    with greedy.lane.active(), FakeTensorMode(allow_non_fake_inputs=True):  # reading a value raises
+        assert boosted._step(4).shape == (6, 4)
+
+
+@pytest.mark.parametrize(("name", "latency_ms"), [("unified", 1120), ("tdt", 2080), ("cached", 160)])
+def test_a_stream_does_not_depend_on_packets_neighbours_or_its_slots_past(name, latency_ms):
+    pool, audio = StreamPool(model(name)[0], Options(), 4, 60), pcm(SPEECH[: 64 * 1280])
+    boost = {"boost": json.dumps(near_misses(name)), "boost_weight": WEIGHT}
+    options = [boost, {}, boost | {"boost": json.dumps(near_misses(name)[::2])}]
+
+    def run(packet, options):
+        parameters, offsets = (
+            [json.dumps({"latency_ms": latency_ms} | o) for o in options],
+            range(0, len(audio), packet),
+        )
+        steps = [
+            [Chunk(i, audio[at : at + packet], p, start=at == 0) for i, p in enumerate(parameters)] for at in offsets
+        ]
+        steps += [[Chunk(i, b"", end=True) for i in range(len(options))]]
+        return [(text(results), timed_words(results)) for results in zip(*map(pool.step, steps), strict=True)]
+
+    alone = [run(len(audio), [option])[0] for option in options]
+    assert alone[0][0] != alone[1][0]
+    assert run(2561, options) == alone
+
+    parameters = json.dumps({"latency_ms": latency_ms} | boost)
+    for at in range(0, len(audio), 2560):
+        pool.step([Chunk(0, audio[at : at + 2560], parameters, start=at == 0)])
+        if pool._streams[0]._held:
+            break
+    assert pool._streams[0]._held
+    assert run(len(audio), [boost]) == alone[:1]  # a second START, in the middle of a trial
+
+    first, _, second = (
+        pool.step([chunk])[0]
+        for chunk in (
+            Chunk(1, audio, json.dumps({"latency_ms": latency_ms, "finalize": True} | boost), start=True),
+            Chunk(1, b""),
+            Chunk(1, audio, end=True),
+        )
+    )
+    assert first["delta"] == second["delta"].strip() == alone[0][0]
+
+
+def test_a_phrase_matches_however_it_is_split_cased_or_composed():
+    pieces = ["\u2581", "\u2581Z", "o", "ë", "\u2581zo", "'", "s", "東", "<0xC3>", "<0xAB>", "<en-US>"]
+    compiler = PhraseCompiler(pieces)
+    keys, spellings = compiler.compile(Options(boost=("ZOE\u0308\u2019s", "東東"))).keys, compiler.spellings
+
+    def listed(*tokens):
+        value = np.zeros(1, np.int64)
+        for token in tokens:
+            value = value * spellings.scale[token] + spellings.hash[token]
+        return key_of(ended(value))[0] in keys
+
+    assert all([listed(1, 2, 3, 5, 6), listed(4, 3, 5, 6), listed(4, 8, 9, 5, 6), listed(7, 7), listed(0, 7, 7)])
+    assert not any([listed(4, 3), listed(4, 3, 5, 6, 6), listed(0, 4, 3, 5, 6), listed(7)])
+
+
+def test_lists_are_compiled_once_and_an_empty_one_is_none():
+    recognizer, phrases = (
+        model("tdt")[0],
+        [f"{'ab ' * 30}{n:b}".replace("0", "e").replace("1", "t") for n in range(1000)],
+    )
+    assert compiled(recognizer, phrases) is compiled(recognizer, phrases)
+    assert compiled(recognizer, []) is None
+
+
+@both_heads
+def test_the_server_boosts_each_request_alone_and_refuses_what_it_cannot_write(server, name):
+    def transcribe(phrases):
+        try:
+            return client.transcribe(SPEECH, boost=phrases, boost_weight=WEIGHT).text
+        except InvalidArgumentError as error:
+            return str(error)
+
+    with Client(server(name).grpc_url) as client:
+        requests = [None, near_misses(name), ["the", "at&t"], []]
+        plain, boosted, refused, empty = alone = [transcribe(phrases) for phrases in requests]
+        assert at_once(transcribe, requests * 3) == alone * 3
+        assert plain == empty != boosted
+        assert "'at&t', but this model cannot write '&'" in refused
+        with pytest.raises(InvalidArgumentError, match="cannot write '&'"), client.stream(boost=["at&t"]):
+            pass
+        with pytest.raises(InvalidArgumentError, match=r"boost_weight must be a number from 0\.1 to 3"):
+            client.transcribe(SPEECH, boost=["the"], boost_weight=0)
