@@ -4,26 +4,20 @@ import jiwer
 import numpy as np
 import pytest
 
-from nemo_cases import FIXTURES
 from nemotron_client import Client
-from speech_set import folded, rows, samples_of, speech_set, wer
+from speech_set import folded, samples_of, speech_set, wer
 
 pytestmark = pytest.mark.real_weights
 
 
-def joined(clips, gap_seconds, swing_db):
-    gap = np.zeros(int(gap_seconds * 16_000), np.float32)
-    levels = [10 ** (-swing_db * (n % 2) / 20) for n in range(len(clips))]
-    return np.concatenate([np.append(samples_of(clip) * level, gap) for clip, level in zip(clips, levels, strict=True)])
-
-
-@pytest.mark.parametrize(("gap_seconds", "swing_db"), [(0, 0), (1, 0), (0, 40)])
-def test_joined_clips_score_within_a_point_of_the_clips_alone(v3_server, gap_seconds, swing_db):
+@pytest.mark.parametrize(("swing_db", "gaps_seconds"), [(0, (0, 1)), (40, (0,))])
+def test_joined_clips_score_within_a_point_of_the_clips_alone(v3_server, swing_db, gaps_seconds):
     clips = speech_set("en")
-    nemo = {row["audio_filepath"]: row["text"] for row in rows(FIXTURES / "v3-nemo-transcripts.jsonl")}
-    alone = wer(clips, [nemo[clip["audio_filepath"]] for clip in clips])
+    audio = [samples_of(clip) * np.float32(10 ** (-swing_db * (n % 2) / 20)) for n, clip in enumerate(clips)]
     with Client(v3_server.grpc_url) as client:
-        heard = client.transcribe(joined(clips, gap_seconds, swing_db))
-    score = jiwer.process_words(folded(" ".join(clip["text"] for clip in clips)), folded(heard.text))
-    print(f"{heard.duration:.0f} s: WER {score.wer:.2%}, {score.deletions} words deleted; alone {alone:.2%}")
-    assert score.wer <= alone + 0.01
+        alone = wer(clips, [client.transcribe(samples).text for samples in audio])
+        for gap in gaps_seconds:
+            heard = client.transcribe(np.concatenate([np.pad(samples, (0, gap * 16_000)) for samples in audio]))
+            joined = jiwer.wer(folded(" ".join(clip["text"] for clip in clips)), folded(heard.text))
+            print(f"swings of {swing_db} dB, gaps of {gap} s: WER {joined:.2%} joined, {alone:.2%} alone")
+            assert joined <= alone + 0.01

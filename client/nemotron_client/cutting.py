@@ -13,14 +13,14 @@ from nemotron_client.options import SAMPLE_RATE
 # The SDK sends a large file in parts. The server cuts the same parts first, so the text is the same either way.
 PART_SAMPLES = 400 * SAMPLE_RATE
 
-_STEP = SAMPLE_RATE // 50  # samples; the durations below are in steps of 20 ms
+STEP = SAMPLE_RATE // 50  # samples; the durations below are in steps of 20 ms
 _PAUSE = 15  # longer than the silence inside a word
 _BESIDE = 100  # a pause is measured against the speech this close to it, so that the level does not matter
 _OVERLAP = 100  # on each side of a cut
 _SEARCH = 750  # the most that a piece is shortened by to end at a pause
 _DEEP = 10 ** (-25 / 10)
 _NEAR_FLOOR = 10 ** (15 / 10)
-_SILENT = 1e-12  # a power below that of any recording
+SILENT = 2.0**-46  # a power below that of any recording
 
 
 class Piece(NamedTuple):
@@ -34,7 +34,7 @@ class Piece(NamedTuple):
 def cut(blocks: Iterable[Samples], whole: int) -> Iterator[Piece]:
     """Yield one piece if the audio has at most `whole` samples, else shorter ones. The blocks' sizes do not matter."""
     # Models drop more speech near the longest input that they were trained on, so pieces stay well short of it.
-    longest = whole * 3 // 4 // _STEP
+    longest = whole * 3 // 4 // STEP
     waiting, count, start, taken_over = [np.empty(0, np.float32)], 0, 0, 0
     for block in blocks:
         waiting.append(block)
@@ -47,8 +47,8 @@ def cut(blocks: Iterable[Samples], whole: int) -> Iterator[Piece]:
                 samples, start, taken_over = samples[at - overlap :], start + at - overlap, start + at
             waiting, count = [samples], len(samples)
     samples = np.concatenate(waiting)
-    if start and count > longest * _STEP:
-        at, overlap = _choose_cut(samples, count * 3 // 4 // _STEP)
+    if start and count > longest * STEP:
+        at, overlap = _choose_cut(samples, count * 3 // 4 // STEP)
         yield Piece(start, taken_over, samples[: at + overlap])
         samples, start, taken_over = samples[at - overlap :], start + at - overlap, start + at
     yield Piece(start, taken_over, samples)
@@ -56,13 +56,13 @@ def cut(blocks: Iterable[Samples], whole: int) -> Iterator[Piece]:
 
 def powers(samples: Samples) -> NDArray[np.float32]:
     """The variance of each whole step."""
-    return samples[: len(samples) // _STEP * _STEP].reshape(-1, _STEP).var(axis=1) + np.float32(_SILENT)
+    return samples[: len(samples) // STEP * STEP].reshape(-1, STEP).var(axis=1).clip(min=SILENT)
 
 
 def _choose_cut(samples: Samples, longest: int) -> tuple[int, int]:
     """Return where to cut, and the samples that both pieces need on each side of it."""
     earliest = max(longest // 2, longest - _SEARCH)
-    power = powers(samples[(earliest - _BESIDE) * _STEP : (longest + _BESIDE) * _STEP])
+    power = powers(samples[(earliest - _BESIDE) * STEP : (longest + _BESIDE) * STEP])
     peaks = sliding_window_view(power, _BESIDE).max(axis=1)
     speech = np.minimum(peaks[:-_BESIDE], peaks[_BESIDE:])
 
@@ -70,9 +70,9 @@ def _choose_cut(samples: Samples, longest: int) -> tuple[int, int]:
         return sliding_window_view(power, steps)[_BESIDE - steps // 2 :][: len(speech)]
 
     pause = around(_PAUSE).max(axis=1)
-    depth = np.where(pause > _SILENT, pause / speech, _SILENT)
+    depth = np.where(pause > SILENT, pause / speech, SILENT)
     # Of two deep pauses the longer one is more likely to end a sentence, and its middle is the safest place.
     best = int((depth * (around(4 * _PAUSE).mean(axis=1) / speech) ** 0.25).argmin())
     # A quiet speaker between two loud ones is deep, too, but has quieter moments still.
     certain = depth[best] < _DEEP and pause[best] < _NEAR_FLOOR * power[best : best + 2 * _BESIDE].min()
-    return (earliest + best) * _STEP, 0 if certain else _OVERLAP * _STEP
+    return (earliest + best) * STEP, 0 if certain else _OVERLAP * STEP

@@ -27,10 +27,9 @@ def stitch(pieces: Iterable[Heard], options: Options) -> Json:
         origin = start / SAMPLE_RATE
         new = [
             word | {"start": round(origin + word["start"], 3), "end": round(origin + word["end"], 3)}
-            for segment in result["segments"]
-            for word in segment["words"]
+            for word in words_of(result)
         ]
-        if words and new and not _letters(new[0]) and start == cut:  # a full stop that opens a piece
+        if words and new and not letters(new[0]) and start == cut:  # a full stop that opens a piece
             words[-1]["word"] += new.pop(0)["word"]
         if start < cut:
             shared = len(words)
@@ -58,6 +57,10 @@ def combine(channels: Sequence[Json], options: Options) -> Json:
     return _result(sorted(segments, key=lambda segment: segment["start"]), languages, duration)
 
 
+def words_of(result: Json) -> list[Json]:
+    return [word for segment in result["segments"] for word in segment["words"]]
+
+
 def _join(earlier: list[Json], later: list[Json], cut: float, earlier_end: float) -> list[Json]:
     """Both passes are unsure at their own edge. Change over at the word nearest the cut that they agree on."""
     shared = [word for word in later if word["start"] < earlier_end]
@@ -65,7 +68,7 @@ def _join(earlier: list[Json], later: list[Json], cut: float, earlier_end: float
         (abs(a["start"] - cut) + 4 * abs(a["start"] - b["start"]), i, j)
         for i, a in enumerate(earlier)
         for j, b in enumerate(shared)
-        if abs(a["start"] - b["start"]) <= _JITTER and _letters(a) == _letters(b)
+        if abs(a["start"] - b["start"]) <= _JITTER and letters(a) == letters(b)
     ]
     if agreed:
         _, i, j = min(agreed)
@@ -81,7 +84,7 @@ def _join(earlier: list[Json], later: list[Json], cut: float, earlier_end: float
     return kept + rest
 
 
-def _letters(word: Json) -> str:
+def letters(word: Json) -> str:
     return "".join(filter(str.isalnum, word["word"])).casefold()
 
 

@@ -9,6 +9,7 @@ from nemotron_client.options import Options
 from nemotron_client.recording import Recording
 from nemotron_client.results import Json
 from nemotron_client.stitching import Heard, combine, stitch
+from nemotron_server.holes import with_holes_filled
 from nemotron_server.units import Samples
 
 Recognize = Callable[[Samples, Options], Json]
@@ -27,26 +28,32 @@ class PiecewiseTranscriber:
         recording.check()
         failures: list[BaseException] = []
 
-        def hear(piece: Piece) -> Heard:
+        def recognize(samples: Samples) -> Json:
+            return self._recognize(samples, options)
+
+        def hear(piece: Piece, only: bool) -> Heard:
             try:
-                return Heard(piece.start, piece.cut, self._recognize(piece.samples, options))
+                result = recognize(piece.samples)
+                if not only:  # a recording that fits one pass gives what NeMo gives
+                    result = with_holes_filled(piece.samples, result, recognize)
+                return Heard(piece.start, piece.cut, result)
             except BaseException as error:
                 failures.append(error)
                 raise
             finally:
                 self._places.release()
 
-        def send(piece: Piece) -> Future[Heard]:
+        def send(piece: Piece, part: Piece) -> Future[Heard]:
             go_on()
             if failures:
                 raise failures[0]
             self._places.acquire()
-            return self._pool.submit(hear, piece)
+            return self._pool.submit(hear, piece, only=len(piece.samples) == len(part.samples))
 
         tracks = []
         for index in range(recording.track_count()):
             parts = [
-                (part.start, part.cut, [send(piece) for piece in cut([part.samples], self._pass_samples)])
+                (part.start, part.cut, [send(piece, part) for piece in cut([part.samples], self._pass_samples)])
                 for part in cut(recording.track(index), PART_SAMPLES)
             ]
             heard = (Heard(start, at, stitch(map(Future.result, sent), options)) for start, at, sent in parts)
