@@ -28,9 +28,9 @@ def speech(seconds):
     return np.resize(all_speech(), seconds * 16_000)
 
 
-def wav(*channels):
+def wav(*channels, rate=16_000):
     with wave.open(file := io.BytesIO(), "wb") as writer:
-        writer.setparams((len(channels), 2, 16_000, 0, "NONE", ""))
+        writer.setparams((len(channels), 2, rate, 0, "NONE", ""))
         writer.writeframes(pcm(np.stack(channels, axis=1).ravel()))
     return file.getvalue()
 
@@ -67,18 +67,18 @@ def test_a_long_recording_is_its_pieces_with_absolute_times(server, name, pass_s
 
 
 def test_the_sdk_sends_a_large_file_in_parts_with_the_same_result(server, tmp_path):
-    data = wav(speech(1100))
+    data = wav(np.repeat(speech(410), 3), rate=48_000)
     (tmp_path / "talk.wav").write_bytes(data)
     stock = StockClient(server("tdt"))
     expected = Transcript.from_wire(stock.transcribe(data))
     before = sum(stock.batch_sizes("audio_frontend").values())
     with Client(server("tdt").grpc_url) as client:
         assert asdict(client.transcribe(tmp_path / "talk.wav")) == asdict(expected)
-        assert sum(stock.batch_sizes("audio_frontend").values()) - before == 4
+        assert sum(stock.batch_sizes("audio_frontend").values()) - before == 2
         with pytest.raises(InvalidArgumentError, match="language"):
             client.transcribe(data, language="Klingonese")
-    assert expected.duration == 1100
-    assert expected.segments[-1].end > 1090
+    assert expected.duration == 410
+    assert expected.segments[-1].end > 400
 
 
 @pytest.mark.parametrize("seconds", [9, 50])

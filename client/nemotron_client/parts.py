@@ -42,8 +42,12 @@ async def _hear(parts: Iterator[Piece], options: Options, send: Send) -> list[He
                 heard.append(await waiting.popleft())
         while waiting:
             heard.append(await waiting.popleft())
-    finally:
+    except asyncio.CancelledError:
         for task in waiting:
             task.cancel()
+        raise
+    finally:
+        # After a failure the others are likely to be failing, too, and Triton 2.51 can crash if a request is
+        # cancelled just as it is answered.
         await asyncio.gather(*waiting, return_exceptions=True)
     return heard

@@ -7,6 +7,7 @@ Triton does not tell a running step that its ensemble's request was cancelled. A
 therefore comes here directly and asks for RESULT.
 """
 
+import gc
 import io
 import json
 import time
@@ -71,6 +72,7 @@ class TritonPythonModel:
     def finalize(self) -> None:
         for worker in (*self._long, *self._short):
             worker.close()
+        gc.collect()  # tracebacks hold Triton's objects, which must go before its shared memory does
         self._metrics.close()
 
     def _answer(self, requests: Sequence[Request]) -> list[Response | None]:
