@@ -11,7 +11,7 @@ class ScriptedLlm(ThreadingHTTPServer):
     def __init__(self, dialect="vllm", translate=str.upper):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.dialect, self.translate, self.model = dialect, translate, None
+        self.dialect, self.translate = dialect, translate
         self.requests, self.failure = [], None
         self.asked, self.may_answer = threading.Event(), threading.Event()
         self.may_answer.set()
@@ -37,7 +37,7 @@ class ScriptedLlm(ThreadingHTTPServer):
         if prefix := prefix_of(request):
             rest = "".join(f" {word}" for word in text.split()[len(prefix.split()) :])
             text = {"vllm": rest, "llama.cpp": prefix + rest}.get(self.dialect, text)
-        return 200, {"model": self.model or request["model"], "choices": [{"message": {"content": text}}]}
+        return 200, {"model": request["model"], "choices": [{"message": {"content": text}}]}
 
 
 def source_of(request):

@@ -143,6 +143,8 @@ def test_two_results_are_compared_clip_by_clip(evaluate, tmp_path, capsys):
 
     assert main(["evaluate", f"--result={tmp_path / 'after/result.json'}", baseline]) == 1
     assert "+50.00  +0.00 to +100.00" in capsys.readouterr().out
+    assert main(["evaluate", f"--result={tmp_path / 'before/result.json'}", "--normalizer=basic"]) == 1
+    assert "cannot be changed" in capsys.readouterr().err
 
 
 def test_translation(evaluate, streamed, tmp_path):

@@ -11,6 +11,7 @@ from nemotron_perf.bench.results import brief_table
 from nemotron_perf.evaluate.comparison import compare, counterparts
 from nemotron_perf.evaluate.files import read_result, to_json, write_files
 from nemotron_perf.evaluate.measure import Measurement
+from nemotron_perf.evaluate.scoring import Scorer
 from nemotron_perf.evaluate.tables import analysis_tables, score_tables
 
 _LISTED_FAILURES = 20
@@ -22,11 +23,13 @@ def run(args: Namespace) -> int:
     baseline = read_result(args.baseline) if args.baseline else None
     if args.output_dir:
         args.output_dir.mkdir(parents=True, exist_ok=True)
+    scoring = asdict(scorer := Scorer(args.normalizer, args.merge_compounds))
     if args.result:
         result = read_result(args.result)
+        if scoring not in (result["scoring"], asdict(Scorer())):
+            raise InvalidArgumentError(f"{args.result} was scored with {result['scoring']}, which cannot be changed")
     else:
-        measurement = Measurement(args)
-        scoring = asdict(measurement.scorer)
+        measurement = Measurement(args, scorer)
         result = asyncio.run(measurement.run(lambda names: baseline and counterparts(baseline, scoring, names)))
     if baseline:
         result["comparison"] = compare(baseline, result)

@@ -28,9 +28,8 @@ _PROBE = Update("1", "", None, 0.0, (), final=False)
 
 
 class Measurement:
-    def __init__(self, args: Namespace) -> None:
-        self._args, self._options = args, shared_options(args)
-        self.scorer = Scorer(args.normalizer, args.merge_compounds)
+    def __init__(self, args: Namespace, scorer: Scorer) -> None:
+        self._args, self._options, self._scorer = args, shared_options(args), scorer
         settings = translation_settings(args)
         self._translator = AsyncTranslator(settings)
         self._target = real_language(args.translate_to) if settings else None
@@ -38,9 +37,7 @@ class Measurement:
         if not any(clip.text.strip() for clip in self._clips):
             raise InvalidArgumentError('every row\'s "text" is empty, so there is nothing to score against')
         if args.normalizer == "leaderboard" and (unknown := sum(not clip.language for clip in self._clips)):
-            report(
-                f"{unknown} rows name no language, so their numbers and spellings are not normalised; see --language"
-            )
+            report(f"rows with no language: {unknown}; give --language to have their numbers and spellings normalised")
 
     async def run(self, check: Callable[[Sequence[str]], object]) -> Json:
         """`check` is given the names of the runs before the first one starts."""
@@ -61,7 +58,7 @@ class Measurement:
             "failed": sum(run["failed"] for run in runs),
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "version": version("nemotron-asr-triton"),
-            "scoring": asdict(self.scorer),
+            "scoring": asdict(self._scorer),
             "settings": {"manifests": list(map(str, args.manifests)), "url": args.url, "prefix": args.prefix}
             | {"concurrency": args.concurrency, **self._options}
             | {"translation": translation and {k: v for k, v in translation.items() if k not in ("api_key", "url")}},
@@ -73,7 +70,7 @@ class Measurement:
         heard = await for_each(len(clips), lambda index: recognition.hear(clips[index], mode), concurrency, mode.name)
         seconds = time.perf_counter() - started
         outcomes = [
-            Outcome(clip, item, self.scorer.score(clip.text, item.text, clip.language and clip.language.code), done)
+            Outcome(clip, item, self._scorer.score(clip.text, item.text, clip.language and clip.language.code), done)
             for clip, item, done in zip(clips, heard, await self._translate(heard, mode), strict=True)
         ]
         return summarize(mode, outcomes, seconds, self._target)

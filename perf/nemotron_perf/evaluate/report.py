@@ -35,11 +35,13 @@ def html_report(result: Json) -> str:
     parts.append("</div><h2>Differences</h2><p>After normalisation: <del>the reference</del> <ins>the transcript</ins>")
     for run in result.get("comparison", ()):
         changed = [_changed(**pair) for pair in run["changed"][:_SHOWN_CLIPS]]
-        parts.append(_listing(f"{run['name']}: changed since the baseline", changed, len(run["changed"])))
+        parts.append(_listing(f"{run['name']}: clips changed since the baseline", changed, len(run["changed"])))
     for run in runs:
         listed = [clip for clip in run["transcripts"] if clip["errors"] or clip["error"] or "translation" in clip]
         listed.sort(key=lambda clip: (not clip["error"], -clip["errors"]))
-        parts.append(_listing(run["name"], list(map(_clip, listed[:_SHOWN_CLIPS])), len(listed), len(runs) == 1))
+        parts.append(
+            _listing(f"{run['name']}: clips", list(map(_clip, listed[:_SHOWN_CLIPS])), len(listed), len(runs) == 1)
+        )
     facts = flatten({key: result[key] for key in ("version", "scoring", "settings")})
     table = page.table([["name", "value"], *([name, str(value)] for name, value in facts.items())])
     return "\n".join([*parts, f"<details><summary>Settings</summary>{table}</details>"])
@@ -71,12 +73,12 @@ def _plot(runs: Sequence[Json]) -> str:
 
 
 def _listing(title: str, articles: Sequence[str], total: int, opened: bool = False) -> str:
-    count = f"{total} clips" if total == len(articles) else f"the worst {len(articles)} of {total} clips"
-    return f"<details{' open' * opened}><summary>{escape(title)}, {count}</summary>{''.join(articles)}</details>"
+    count = str(total) if total == len(articles) else f"the worst {len(articles)} of {total}"
+    return f"<details{' open' * opened}><summary>{escape(title)} ({count})</summary>{''.join(articles)}</details>"
 
 
 def _clip(clip: Json) -> str:
-    notes = [f"{clip['errors']} errors in {clip['words']} words"]
+    notes = [f"errors: {clip['errors']}, words: {clip['words']}"]
     notes += [f"loops on “{clip['repetition_loop']}”"] if clip["repetition_loop"] else []
     lines = [_heading(clip, notes), f'<p class="error">{escape(clip["error"])}' if clip["error"] else ""]
     lines.append(f'<p dir="auto">{_differences(clip)}')

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from nemotron_client.results import Json
+from nemotron_client.translation.policy import one_line
 from nemotron_perf.bench.results import Row, flatten
 
 Tables = dict[str, list[Row]]
@@ -113,4 +114,4 @@ def _formatted(tables: Tables) -> Tables:
 def _text(column: str, value: object) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if column.endswith(" ms") else f"{value:.2f}"
-    return "-" if value is None else str(value)
+    return "-" if value is None else one_line(str(value))
