@@ -2,7 +2,7 @@
 HOST_PYTHON ?= python3
 PYTHON ?= $(firstword $(wildcard .venv/bin/python) python3)
 # On a GPU machine: make setup EXTRAS=gpu,export,gateway,perf,dev
-DEFAULT_EXTRAS := cpu,export,gateway,perf,dev
+DEFAULT_EXTRAS := cpu,export,gateway,itn,perf,dev
 EXTRAS ?= $(or $(file < .venv/extras),$(DEFAULT_EXTRAS))
 
 BIN := .venv/bin

@@ -14,6 +14,7 @@ from nemotron_server.decoding import Tokens
 from nemotron_server.languages import Prompt
 from nemotron_server.phrases import Phrases
 from nemotron_server.recognizer import Job, require_finite
+from nemotron_server.text.held import HeldText
 from nemotron_server.transcript import Transcript
 from nemotron_server.units import FRAME_MS, FRAME_SAMPLES
 from nemotron_server.vocabulary import Vocabulary
@@ -45,6 +46,9 @@ class Stream:
             raise InvalidArgumentError(
                 "a stream takes raw samples; set encoding to pcm_s16le, pcm_f32le, mulaw or alaw"
             )
+        if options.channels == "separate":
+            raise InvalidArgumentError("a stream has one channel; leave channels out, and open a stream for each")
+        self.held_text: HeldText | None = None  # with a text option
         self.slot = slot  # its row of the decoder's state table and of the encoder's caches
         self._config, self._prompt, self._context = config, prompt, choose_context(config, options)
         self.step_ms = self._context.chunk * FRAME_MS

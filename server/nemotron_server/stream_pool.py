@@ -13,6 +13,8 @@ from nemotron_server.decoding import Tokens
 from nemotron_server.languages import Languages
 from nemotron_server.recognizer import Recognizer
 from nemotron_server.stream import Step, Stream
+from nemotron_server.text.held import HeldText, Slow
+from nemotron_server.text.rewriting import Rewriter
 from nemotron_server.vocabulary import Vocabulary
 from nemotron_server.windows import latencies_of
 
@@ -51,6 +53,7 @@ class StreamPool:
             "latencies_ms": sorted(latencies_of(recognizer.config), reverse=True),
             "languages": sorted(recognizer.config.prompts),
         }
+        self._rewriter = Rewriter()
         self._free_slots = list(range(FIRST_SLOT, FIRST_SLOT + max_streams))
         # A stream that was refused, or that failed, is kept as its error until it ends.
         self._streams: dict[StreamId, Stream | AsrError] = {}
@@ -62,7 +65,10 @@ class StreamPool:
     def open_streams(self) -> int:
         return self.max_streams - len(self._free_slots)
 
-    def step(self, chunks: Sequence[Chunk], refusal: str | None = None) -> list[Json | AsrError]:
+    def close(self) -> None:
+        self._rewriter.close()
+
+    def step(self, chunks: Sequence[Chunk], refusal: str | None = None) -> list[Json | Slow | AsrError]:
         """Answer a batch of chunks. `refusal` is a reason to open no new stream."""
         started = self._clock()
         self.expire()
@@ -115,14 +121,14 @@ class StreamPool:
         except AsrError as error:
             return self._fail(chunk.stream_id, error) if chunk.start else error
 
-    def _answer(self, chunk: Chunk, stream: Stream, step: Step, decoded: Iterator[Tokens]) -> Json | AsrError:
+    def _answer(self, chunk: Chunk, stream: Stream, step: Step, decoded: Iterator[Tokens]) -> Json | Slow | AsrError:
         try:
             result = stream.result(step, next(decoded) if step.job else None)
+            if chunk.start:
+                result |= {"step_ms": stream.step_ms, "latency_ms": stream.latency_ms} | self._terms
+            return stream.held_text.rewrite(result) if stream.held_text else result
         except AsrError as error:
             return self._fail(chunk.stream_id, error)
-        if chunk.start:
-            result |= {"step_ms": stream.step_ms, "latency_ms": stream.latency_ms} | self._terms
-        return result
 
     def _open(self, options: Options) -> Stream:
         prompt = self._languages.resolve(options.language or "auto")
@@ -131,6 +137,8 @@ class StreamPool:
             self.counts["streams_refused_total"] += 1
             raise UnavailableError(f"all {self.max_streams} streams are in use; try again, or raise max_streams")
         stream = Stream(self._recognizer.config, self._vocabulary, options, prompt, phrases, self._free_slots[-1])
+        if rewrite := self._rewriter.prepare(options):
+            stream.held_text = HeldText(rewrite)
         self._free_slots.pop()
         return stream
 

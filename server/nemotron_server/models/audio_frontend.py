@@ -1,7 +1,7 @@
 """First step of asr_offline: AUDIO to SAMPLES and OPTIONS for the recognizer, or else to a FINISHED result.
 
-Audio that fits one pass goes on through the ensemble. Anything else is worked on by a thread, which calls the
-recognizer itself, so that this instance is free for the next request.
+Audio that fits one pass and has no text option goes on through the ensemble. Anything else is worked on by a thread,
+which calls the recognizer itself, so that this instance is free for the next request.
 
 Triton does not tell a running step that its ensemble's request was cancelled. A caller who may cancel hours of audio
 therefore comes here directly and asks for RESULT.
@@ -11,7 +11,7 @@ import gc
 import io
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,7 @@ from nemotron_server.models.edge import (
 from nemotron_server.models.metrics import Metrics
 from nemotron_server.phrases import PhraseCompiler
 from nemotron_server.piecewise import PiecewiseTranscriber
+from nemotron_server.text.rewriting import Rewriter
 from nemotron_server.units import Samples
 
 _LONG_AT_ONCE = 16  # each holds about 50 MB of samples
@@ -59,18 +60,22 @@ class TritonPythonModel:
         self._defaults, self._languages = settings.request_defaults(), Languages(config)
         self._languages.resolve(self._defaults.language or "auto")  # a wrong default stops the load
         PhraseCompiler(config.pieces).compile(self._defaults)
+        self._rewriter = Rewriter()
+        self._rewriter.prepare(self._defaults)
 
         # Short recordings have threads and places of their own, where they never queue behind long ones.
         piecewise = partial(PiecewiseTranscriber, self._recognize, self._pass_samples)
         self._long = Deferred(_LONG_AT_ONCE, max_waiting), piecewise(in_flight)
         self._short = Deferred(_SHORT_AT_ONCE, max_waiting), piecewise(_SHORT_AT_ONCE)
+        # Nor does any recording queue behind those that are waiting for a grammar.
+        self._long_itn, self._short_itn = Deferred(_LONG_AT_ONCE, max_waiting), Deferred(_SHORT_AT_ONCE, max_waiting)
         self._metrics = Metrics(args, "audio_seconds_total")
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
         return [response for request in requests for response in guarded(self._answer, [request])]
 
     def finalize(self) -> None:
-        for worker in (*self._long, *self._short):
+        for worker in (self._rewriter, self._long_itn, self._short_itn, *self._long, *self._short):
             worker.close()
         gc.collect()  # tracebacks hold Triton's objects, which must go before its shared memory does
         self._metrics.close()
@@ -86,19 +91,23 @@ class TritonPythonModel:
     def _take(self, request: Request) -> Response | None:
         options = parse_parameters(request.parameters()).over(self._defaults)
         self._languages.resolve(options.language or "auto")
+        rewrite = self._rewriter.prepare(options)
         recording = Recording(io.BytesIO(read_input(request, "AUDIO").tobytes()), options, self._max_seconds)
         samples = self._one_pass(recording)
         direct = "RESULT" in request.requested_output_names()
-        if samples is not None and not direct and options.channels != "separate":
+        if samples is not None and not direct and not rewrite and options.channels != "separate":
             self._metrics.record(audio_seconds_total=len(samples) / SAMPLE_RATE)
             return respond(_to_recognizer(samples, options))
         deferred, transcriber = self._long if samples is None else self._short
+        if options.itn:
+            deferred = self._long_itn if samples is None else self._short_itn
         outputs = _as_result if direct else _as_finished
-        deferred.answer(
-            request,
-            recording.size,
-            lambda go_on: outputs(self._counted(transcriber.transcribe(recording, options, go_on))),
-        )
+
+        def work(go_on: Callable[[], None]) -> list[Any]:
+            result = self._counted(transcriber.transcribe(recording, options, go_on))
+            return outputs(rewrite.transcript(result, go_on) if rewrite else result)
+
+        deferred.answer(request, recording.size, work)
         return None
 
     def _one_pass(self, recording: Recording) -> Samples | None:

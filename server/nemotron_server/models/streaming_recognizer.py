@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 import triton_python_backend_utils as pb_utils
 
 from nemotron_client.errors import AsrError
-from nemotron_server.models.edge import Request, Response, Settings, guarded, json_output, read_input, respond
+from nemotron_server.models.edge import Request, Response, Settings, guarded, read_input
 from nemotron_server.models.loading import load_recognizer
+from nemotron_server.models.stream_answers import StreamAnswers
 from nemotron_server.models.watched_pool import WatchedPool
 from nemotron_server.stream_pool import Chunk, StreamPool
 
@@ -26,18 +27,17 @@ class TritonPythonModel:
         self._pool = WatchedPool(
             StreamPool(recognizer, settings.request_defaults(), max_streams, idle_seconds), settings
         )
+        self._answers = StreamAnswers()
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
         return guarded(self._answer, requests)
 
     def finalize(self) -> None:
         self._pool.close()
+        self._answers.close()
 
-    def _answer(self, requests: Sequence[Request]) -> list[Response]:
-        results = self._pool.step([_chunk(request) for request in requests])
-        return [
-            respond(result if isinstance(result, AsrError) else [json_output("RESULT", result)]) for result in results
-        ]
+    def _answer(self, requests: Sequence[Request]) -> list[Response | None]:
+        return self._answers.answer(requests, self._pool.step([_chunk(request) for request in requests]))
 
 
 def _chunk(request: Request) -> Chunk:

@@ -12,6 +12,7 @@ from nemotron_server.lag import Lag
 from nemotron_server.models.edge import Settings
 from nemotron_server.models.metrics import Metrics
 from nemotron_server.stream_pool import COUNTS, Chunk, StreamPool
+from nemotron_server.text.held import Slow
 
 _EXPIRY_SECONDS = 1.0
 
@@ -29,7 +30,7 @@ class WatchedPool:
         self._timer = threading.Thread(target=self._expire_while_idle, daemon=True)
         self._timer.start()
 
-    def step(self, chunks: Sequence[Chunk]) -> list[Json | AsrError]:
+    def step(self, chunks: Sequence[Chunk]) -> list[Json | Slow | AsrError]:
         with self._lock, self._metrics.batch(len(chunks)):
             started, refusal = time.monotonic(), None
             if any(chunk.start for chunk in chunks):
@@ -47,6 +48,7 @@ class WatchedPool:
     def close(self) -> None:
         self._closed.set()
         self._timer.join()
+        self._pool.close()
         self._metrics.close()
 
     def _expire_while_idle(self) -> None:

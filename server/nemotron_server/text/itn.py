@@ -1,0 +1,81 @@
+"""Inverse text normalisation of timed, punctuated and capitalised words, by a grammar that knows none of those."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import accumulate
+
+from nemotron_client.results import Json
+from nemotron_server.text.grammar import Grammar, Span
+from nemotron_server.text.words import unmark, with_words
+
+
+def normalize(segment: Json, grammar: Grammar) -> Json:
+    words = []
+    for clause in _clauses(segment["words"]):
+        written = _written([word | {"word": unmark(word["word"]).bare} for word in clause], grammar)
+        opening, closing = unmark(clause[0]["word"]).opening, unmark(clause[-1]["word"]).closing
+        written[0]["word"] = opening + written[0]["word"]
+        if closing.startswith("."):  # "p.m." needs no second stop
+            written[-1]["word"] = written[-1]["word"].removesuffix(".")
+        written[-1]["word"] += closing
+        words += written
+    return with_words(segment, words)
+
+
+def _clauses(words: Sequence[Json]) -> list[list[Json]]:
+    """Cut at all punctuation, so that "twenty, five" stays two numbers."""
+    clauses: list[list[Json]] = []
+    ended = True
+    for word in words:
+        opening, bare, closing = unmark(word["word"])
+        if ended or opening:
+            clauses.append([])
+        clauses[-1].append(word)
+        ended = bool(closing) or not bare
+    return clauses
+
+
+def _written(words: Sequence[Json], grammar: Grammar) -> list[Json]:
+    text = " ".join(word["word"] for word in words)
+    starts = list(accumulate((len(word["word"]) + 1 for word in words), initial=0))
+    # A span can begin or end inside a word, as in "twenty-five-year-old", so several may share one.
+    groups: list[tuple[int, int, list[Span]]] = []
+    for span in grammar.spans(text):
+        first, stop = bisect_right(starts, span.start) - 1, bisect_right(starts, span.end - 1)
+        spans: list[Span] = []
+        if groups and first < groups[-1][1]:
+            first, _, spans = groups.pop()
+        groups.append((first, stop, [*spans, span]))
+
+    result: list[Json] = []
+    done = 0
+    for first, stop, spans in groups:
+        written, at = "", starts[first]
+        for span in spans:
+            written, at = written + text[at : span.start] + span.written, span.end
+        result += words[done:first]
+        result += _timed((written + text[at : starts[stop] - 1]).split(), words[first:stop])
+        done = stop
+    return [*result, *words[done:]]
+
+
+def _timed(written: Sequence[str], spoken: Sequence[Json]) -> Iterator[Json]:
+    """A word that the grammar only copied, such as a month, keeps its times and its capital."""
+    before, after = [word["word"].lower() for word in spoken], [word.lower().removesuffix(".") for word in written]
+    edits = SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    if any(edit == "insert" for edit, *_ in edits):  # it was reordered, and some word has no speech of its own
+        yield from _spread(written, spoken)
+        return
+    for edit, first, stop, new_first, new_stop in edits:
+        yield from spoken[first:stop] if edit == "equal" else _spread(written[new_first:new_stop], spoken[first:stop])
+
+
+def _spread(written: Sequence[str], spoken: Sequence[Json]) -> Iterator[Json]:
+    """Share the time of the spoken words evenly among the written ones."""
+    start, end = spoken[0]["start"], spoken[-1]["end"]
+    confidence = min(word["confidence"] for word in spoken)
+    capitals = {word["word"].lower(): word["word"] for word in spoken}
+    for index, word in enumerate(written):
+        times = [round(start + (end - start) * edge / len(written), 3) for edge in (index, index + 1)]
+        yield {"word": capitals.get(word, word), "start": times[0], "end": times[1], "confidence": confidence}
