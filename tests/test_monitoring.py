@@ -1,14 +1,18 @@
+import json
 import re
 import subprocess
 
 import numpy as np
+import psutil
 import pytest
 
 from client_cases import CLIPS, ROOT, samples_of
-from deploy_tools import metrics, tool
+from deploy_tools import metrics, tool, wait_for
 from nemotron_client import Client, InvalidArgumentError
 from nemotron_server.crashes import describe_crash
 from nemotron_server.lag import Lag
+from nemotron_server.launcher import Server
+from stock_client import StockClient
 
 ALERTS = ROOT / "deploy/helm/files/alerts.yaml"
 SPEECH = samples_of("en-young-man")
@@ -37,6 +41,7 @@ def test_streaming_metrics_add_up_to_what_was_sent(server):
     assert found["audio_seconds_total"] == pytest.approx(2 * SECONDS + 2 * 1.5, abs=1e-3)
     assert found["batch_size_sum"] == found["nv_inference_request_success"] + found["nv_inference_request_failure"]
     assert found["batch_size_count"] == found["step_seconds_count"] == found["lag_seconds_count"] > 0
+    assert found["lag_seconds_sum"] >= found["step_seconds_sum"] - 1e-6
     assert 0 < found["step_seconds_sum"] < found["nv_inference_request_duration_us"] / 1e6 + 0.1
 
 
@@ -49,6 +54,18 @@ def test_offline_metrics_add_up_to_what_was_sent(server):
             client.transcribe(b"not audio")
     assert frontend()["audio_seconds_total"] == pytest.approx(16 * SECONDS, abs=1e-3)
     assert recognizer()["batch_size_sum"] == recognizer()["nv_inference_request_success"] > 2
+
+
+def test_metrics_outlive_a_reload_in_place(repository):
+    flags = ["--model-control-mode=explicit", "--load-model=audio_frontend"]
+    with Server(repository("unified"), http_port=0, grpc_port=0, metrics_port=0, flags=flags) as server:
+        client, tritonserver = StockClient(server), psutil.Process(server.pid)
+        old = set(tritonserver.children())
+        config = client.triton.get_model_config("audio_frontend", as_json=True)["config"]
+        config["parameters"]["max_audio_seconds"]["string_value"] = "100"
+        client.triton.load_model("audio_frontend", config=json.dumps(config))
+        wait_for(lambda: not old & set(tritonserver.children()))
+        assert metrics(server.metrics_url)["audio_seconds_total"] == 0
 
 
 def test_lag_counts_the_batches_that_a_chunk_waited_behind():

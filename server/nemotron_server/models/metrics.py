@@ -1,5 +1,6 @@
 """Our metrics on Triton's endpoint. An update is a round trip to the server, about 50 µs, so each covers a batch."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -29,7 +30,9 @@ class Metrics:
     """The named metrics of one model instance. They are on the endpoint, at zero, from now until `close`."""
 
     def __init__(self, args: Mapping[str, str], *names: str) -> None:
-        labels = {"model": args["model_name"], "model_instance": args["model_instance_name"]}
+        # A reload starts an instance before it stops the one of the same name. With equal labels they would share
+        # their metrics, and Triton would free them under the new one.
+        labels = {"model": args["model_name"], "model_instance": args["model_instance_name"], "pid": str(os.getpid())}
         self._families: list[Any] = []
         self._updates: dict[str, Callable[[float], None]] = {}
         self._lock = threading.Lock()  # an update releases the GIL while it uses a buffer of its metric's

@@ -31,7 +31,7 @@ class WatchedPool:
         self._timer.start()
 
     def step(self, chunks: Sequence[Chunk]) -> list[Json | Slow | AsrError]:
-        with self._lock, self._metrics.batch(len(chunks)):
+        with self._lock:
             started, refusal = time.monotonic(), None
             if any(chunk.start for chunk in chunks):
                 try:
@@ -42,7 +42,9 @@ class WatchedPool:
             try:
                 return self._pool.step(chunks, refusal)
             finally:
-                self._metrics.record(lag_seconds=self._lag.of_batch(len(chunks), started, time.monotonic()))
+                ended = time.monotonic()
+                lag = self._lag.of_batch(len(chunks), started, ended)
+                self._metrics.record(batch_size=len(chunks), step_seconds=ended - started, lag_seconds=lag)
                 self._report()
 
     def close(self) -> None:
