@@ -7,7 +7,7 @@
 set -euo pipefail
 
 # Process 1 gets no signal that it does not trap, and a trap would wait for a command in the foreground.
-trap 'kill $(jobs -p) 2>/dev/null; exit 143' TERM INT
+trap 'kill $(jobs -p) 2>/dev/null || true; exit 143' TERM INT
 stoppable() {
   "$@" &
   wait $!
