@@ -10,7 +10,7 @@ ENV PATH=/opt/venv/bin:${PATH}
 # The models load their engines with this TensorRT, not the image's. It is pinned because an engine fits one build only.
 ARG TENSORRT=11.4.0.106
 RUN --mount=target=/source --mount=type=cache,target=/root/.cache/pip \
-    pip install -c /source/constraints.txt "/source[gpu,export]" "tensorrt-cu13==${TENSORRT}" \
+    pip install -c /source/constraints.txt "/source[gpu,export,gateway]" "tensorrt-cu13==${TENSORRT}" \
     && python3 -c "import nemotron_server.models, tensorrt, torch; assert torch.version.cuda"
 
 COPY --chmod=755 deploy/start.sh /usr/local/bin/nemotron-asr-start
