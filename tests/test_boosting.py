@@ -139,6 +139,26 @@ def test_the_step_suits_a_cuda_graph(name, monkeypatch):
         assert boosted._step(4).shape == (6, 4)
 
 
+def test_silence_settles_a_trial_and_held_frames_keep_their_times():
+    pool = StreamPool(model("unified")[0], Options(), 1, 60)
+    parameters = json.dumps({"boost": json.dumps(near_misses("unified")), "boost_weight": WEIGHT})
+
+    def send(audio, packet, end):
+        return [
+            pool.step([Chunk(0, audio[at : at + packet], parameters, at == 0, end and at + packet >= len(audio))])[0]
+            for at in range(0, len(audio), packet)
+        ]
+
+    for frames in range(17, 45, 4):
+        audio = pcm(SPEECH[: frames * 1280])
+        muted = send(audio + bytes(32_000), 5000, end=False)
+        assert not pool._streams[0]._held
+        assert "".join(result.get("delta", "") for result in muted) == text(send(audio, 10**6, end=True))
+
+    audio = bytes(5120).join(pcm(part) for part in np.split(SPEECH[: 64 * 1280], 16))
+    assert timed_words(send(audio, 2561, end=True)) == timed_words(send(audio, 10**6, end=True))
+
+
 @pytest.mark.parametrize(("name", "latency_ms"), [("unified", 1120), ("tdt", 2080), ("cached", 160)])
 def test_a_stream_does_not_depend_on_packets_neighbours_or_its_slots_past(name, latency_ms):
     pool, audio = StreamPool(model(name)[0], Options(), 4, 60), pcm(SPEECH[: 64 * 1280])

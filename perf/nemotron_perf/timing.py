@@ -53,6 +53,6 @@ def step_seconds(recognizer: Recognizer, latency_ms: int, streams: int) -> float
     for slot, start in enumerate(starts, FIRST_SLOT):
         windows = open_windows(config, context, config.prompts.get("auto", 0), slot)
         windows.push(speech[start : start + lead], last=False)
-        due, _ = windows.push(speech[start + lead : start + lead + step], last=False)
+        due = windows.push(speech[start + lead : start + lead + step], last=False).windows
         jobs.append(Job(due, slot, slot, peek=context.right))
     return median_seconds(lambda: recognizer.recognize(jobs), repeats=5)

@@ -110,7 +110,7 @@ class BoostedDecoder:
         self._graphs = greedy.capture(self._step)
 
     def decode(self, frames: Tensor, spans: Sequence[tuple[Span, Phrases]]) -> list[Tokens]:
-        """As GreedyDecoder.decode. A span that is not saved settles its trial, and any other may hold frames back."""
+        """As GreedyDecoder.decode. A span may hold frames back, unless it is to settle or is not saved."""
         with self._greedy.lane.active():
             return [tokens for group in self._groups(spans) for tokens in self._decode(frames, *group)]
 
@@ -146,7 +146,8 @@ class BoostedDecoder:
         size, count = len(save), len(spans)
         place, (_, end, _) = self._place(size), self._greedy.rows(size)
         self._tags[:count].copy_(torch.tensor(self._table.load(lists)))
-        self._last_span[:size] = save == DISCARD
+        self._last_span[:size] = True  # the spare rows
+        self._last_span[:count].copy_(torch.tensor([span.settle or span.save == DISCARD for span in spans]))
         place.matches.copy_(self._saved_matches[resume])
         place.symbols.copy_(self._saved_symbols[resume])
         for tensor in (self._count, *self._trial):

@@ -27,6 +27,7 @@ class Job(NamedTuple):
     save: int = DISCARD
     peek: int = 0  # frames after the last window's kept ones to decode as well, from a copy of the saved state
     phrases: Phrases | None = None  # from Recognizer.phrases; the same for all of a stream's jobs
+    settle: bool = False  # hold no frames back for a phrase, although the state is saved
 
 
 def require_finite(tokens: Tokens) -> Tokens:
@@ -105,7 +106,8 @@ class Recognizer:
             fitting = [pair for pair in pairwise(bounds) if pair[1] <= self._wave_frames]
             assert fitting, "a chunk or piece is far shorter than a wave"
             wave = jobs[first : first + len(fitting)]
-            yield wave, [Span(a, b - job.peek, job.resume, job.save) for (a, b), job in zip(fitting, wave, strict=True)]
+            placed = zip(fitting, wave, strict=True)
+            yield wave, [Span(a, b - job.peek, job.resume, job.save, job.settle) for (a, b), job in placed]
             first += len(wave)
 
 

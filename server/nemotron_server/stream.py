@@ -13,7 +13,8 @@ from nemotron_server.config import ModelConfig
 from nemotron_server.decoding import Tokens
 from nemotron_server.languages import Prompt
 from nemotron_server.phrases import Phrases
-from nemotron_server.recognizer import Job, require_finite
+from nemotron_server.recognizer import Job, kept_frames, require_finite
+from nemotron_server.silence import NO_TOKENS, restore_times
 from nemotron_server.text.held import HeldText
 from nemotron_server.transcript import Transcript
 from nemotron_server.units import FRAME_MS, FRAME_SAMPLES
@@ -26,7 +27,8 @@ class Step(NamedTuple):
 
     job: Job | None
     first: int
-    powers: list[float]  # of the frames to decode
+    powers: list[float]  # of the frames from `first` on
+    times: list[int]  # as `restore_times` takes them
     received: int
     new_samples: int
     last: bool
@@ -58,6 +60,7 @@ class Stream:
         self._tentative = ""
         self._phrases = phrases
         self._held: list[float] = []  # the powers of the frames that the decoder has yet to decide
+        self._held_times: list[int] = []  # their places in `_held`, where that may count silence as well
         self._begin_utterance(0)
 
     def _begin_utterance(self, origin: int) -> None:
@@ -73,24 +76,39 @@ class Stream:
         if last:
             samples = np.concatenate([samples, self._audio.flush()])
         first = self._origin + self._windows.decoded
-        windows, powers = self._windows.push(samples, last)
+        windows, powers, times = self._windows.push(samples, last)
         job = None
-        if windows or (last and self._held):
-            peek = 0 if last else self._context.right
-            job = Job(windows, self._resume, DISCARD if last else self.slot, peek, self._phrases)
+        if windows or (self._held and (last or powers)):
+            # Where a buffered stream falls silent, no frames follow soon, and a phrase on trial cannot wait for them.
+            settle = not (self._config.cache_aware or (windows and windows[-1].keep.stop))
+            peek = 0 if last or settle else self._context.right
+            job = Job(windows, self._resume, DISCARD if last else self.slot, peek, self._phrases, settle)
             self._resume = self.slot
-        step = Step(job, first, powers, self._origin + self._windows.received, len(samples), last)
+        step = Step(job, first, powers, times, self._origin + self._windows.received, len(samples), last)
         if last:
             self._begin_utterance(step.received)
         return step
+
+    def _frame_times(self, step: Step) -> list[int]:
+        """The true frame of each that was held or is new, from the first that was held."""
+        assert step.job
+        new = step.times or range(sum(len(kept_frames(window)) for window in step.job.windows))
+        return [*(self._held_times or range(len(self._held))), *(len(self._held) + time for time in new)]
 
     def result(self, step: Step, tokens: Tokens | None) -> Json:
         if tokens is not None:
             first, powers = step.first - len(self._held) * FRAME_SAMPLES, self._held + step.powers
             decided = len(powers) - tokens.held
+            if step.times or self._held_times:
+                times = self._frame_times(step)
+                tokens, held = restore_times(tokens, times), times[len(times) - tokens.held :]
+                decided = held[0] if held else len(powers)
+                self._held_times = [time - decided for time in held]
             self._transcript.add(require_finite(tokens), first, powers[:decided])
             self._held = powers[decided:]
             self._tentative = self._transcript.preview(tokens.peeked) if tokens.peeked else ""
+        elif step.powers:  # digital silence, which is not decoded but still ends a turn
+            self._transcript.add(NO_TOKENS, step.first, step.powers)
         if step.last:
             self._transcript.close_segment(step.received)
             self._tentative = ""
