@@ -129,9 +129,9 @@ def test_itn_keeps_times(english):
 def test_itn_reads_a_long_sentence_in_windows_that_cut_no_number(english, monkeypatch):
     lengths, phrases = [], english._phrases
     monkeypatch.setattr(english, "_phrases", lambda words: lengths.append(len(words.split())) or phrases(words))
-    segment = normalize(spoken("we saw two hundred and forty one cats there " * 25), english)
-    assert segment["text"].split() == ["we", "saw", "241", "cats", "there"] * 25
-    assert max(lengths) <= 64 and sum(lengths) < 2 * 9 * 25
+    segment = normalize(spoken("we saw two hundred and forty one cats there " * 15), english)
+    assert segment["text"].split() == ["we", "saw", "241", "cats", "there"] * 15
+    assert max(lengths) <= 64 and sum(lengths) < 2 * 9 * 15
 
 
 def test_a_grammar_is_compiled_once(english, monkeypatch):

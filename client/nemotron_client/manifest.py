@@ -120,7 +120,7 @@ def _seconds(row: Mapping[str, Any], key: str) -> float | None:
     return value
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=32)  # rows are often sorted by duration, which interleaves their recordings
 def _decoded(path: Path, modified: int) -> Samples:
     """Decode a recording once for all the rows cut from it, to a temporary file because it may last hours."""
     with path.open("rb") as file, tempfile.TemporaryFile() as spool:
