@@ -17,6 +17,7 @@ from nemotron_client.options import Options
 from nemotron_export.speech import read_clip
 from nemotron_server import boosting, decoding
 from nemotron_server.batch import FIRST_SLOT, START, whole_window
+from nemotron_server.boosting import BoostedSpan
 from nemotron_server.decoding import Span
 from nemotron_server.phrases import PhraseCompiler, ended, key_of
 from nemotron_server.stream_pool import Chunk, StreamPool
@@ -42,7 +43,7 @@ def decode(name, phrases=()):
     span = Span(0, len(frames))
     if not phrases:
         return recognizer.decoder.decode(frames, [span])[0]
-    return recognizer.boosted_decoder.decode(frames, [(span, compiled(recognizer, phrases))])[0]
+    return recognizer.boosted_decoder.decode(frames, [BoostedSpan(span, compiled(recognizer, phrases))])[0]
 
 
 def spelt(name, ids):
@@ -104,9 +105,9 @@ def test_spans_of_any_length_decode_as_one(name):
         spans = [Span(a, b, FIRST_SLOT if a else START, FIRST_SLOT) for a, b in pairwise(cuts)]
         timed, waiting = [], 0
         for span in [*spans, Span(len(frames), len(frames), FIRST_SLOT)]:
-            (tokens,) = recognizer.boosted_decoder.decode(frames, [(span, compiled(recognizer, phrases))])
+            (tokens,) = recognizer.boosted_decoder.decode(frames, [BoostedSpan(span, compiled(recognizer, phrases))])
             timed += zip(tokens.ids, [span.first - waiting + frame for frame in tokens.frames], strict=True)
-            held += (waiting := tokens.held)
+            held += (waiting := len(tokens.held))
         assert timed == list(zip(*decode(name, phrases)[:2], strict=True))
     assert held
 
@@ -116,8 +117,8 @@ def test_lists_share_a_batch_also_when_they_overfill_the_table(name, monkeypatch
     (recognizer, frames), lists = model(name), random_lists(name, 8)
     alone = [decode(name, phrases) for phrases in lists]
     assert len({tuple(tokens.ids) for tokens in alone}) > 2
-    batch = [(Span(0, len(frames)), compiled(recognizer, phrases)) for phrases in lists]
-    for room in (boosting._TABLE_KEYS, 2 * max(len(phrases.keys) for _, phrases in batch)):
+    batch = [BoostedSpan(Span(0, len(frames)), compiled(recognizer, phrases)) for phrases in lists]
+    for room in (boosting._TABLE_KEYS, 2 * max(len(span.phrases.keys) for span in batch)):
         monkeypatch.setattr(boosting, "_TABLE_KEYS", room)
         decoder = source(name).plain_recognizer().boosted_decoder
         assert all(map(same, decoder.decode(frames, batch * 2), alone * 2))
@@ -133,30 +134,10 @@ def test_the_step_suits_a_cuda_graph(name, monkeypatch):
     if not recognizer.config.durations:
         monkeypatch.setattr(greedy, "_lookahead", torch.arange(decoding.MAX_LOOKAHEAD))
     boosted._graphs = greedy.capture(boosted._step)
-    batch = [(Span(0, len(frames)), compiled(recognizer, phrases)) for phrases in lists]
+    batch = [BoostedSpan(Span(0, len(frames)), compiled(recognizer, phrases)) for phrases in lists]
     assert all(map(same, boosted.decode(frames, batch), [decode(name, phrases) for phrases in lists]))
     with greedy.lane.active(), FakeTensorMode(allow_non_fake_inputs=True):  # reading a value raises
         assert boosted._step(4).shape == (6, 4)
-
-
-def test_silence_settles_a_trial_and_held_frames_keep_their_times():
-    pool = StreamPool(model("unified")[0], Options(), 1, 60)
-    parameters = json.dumps({"boost": json.dumps(near_misses("unified")), "boost_weight": WEIGHT})
-
-    def send(audio, packet, end):
-        return [
-            pool.step([Chunk(0, audio[at : at + packet], parameters, at == 0, end and at + packet >= len(audio))])[0]
-            for at in range(0, len(audio), packet)
-        ]
-
-    for frames in range(17, 45, 4):
-        audio = pcm(SPEECH[: frames * 1280])
-        muted = send(audio + bytes(32_000), 5000, end=False)
-        assert not pool._streams[0]._held
-        assert "".join(result.get("delta", "") for result in muted) == text(send(audio, 10**6, end=True))
-
-    audio = bytes(5120).join(pcm(part) for part in np.split(SPEECH[: 64 * 1280], 16))
-    assert timed_words(send(audio, 2561, end=True)) == timed_words(send(audio, 10**6, end=True))
 
 
 @pytest.mark.parametrize(("name", "latency_ms"), [("unified", 1120), ("tdt", 2080), ("cached", 160)])
@@ -183,9 +164,9 @@ def test_a_stream_does_not_depend_on_packets_neighbours_or_its_slots_past(name, 
     parameters = json.dumps({"latency_ms": latency_ms} | boost)
     for at in range(0, len(audio), 2560):
         pool.step([Chunk(0, audio[at : at + 2560], parameters, start=at == 0)])
-        if pool._streams[0]._held:
+        if pool._streams[0]._held_times:
             break
-    assert pool._streams[0]._held
+    assert pool._streams[0]._held_times
     assert run(len(audio), [boost]) == alone[:1]  # a second START, in the middle of a trial
 
     first, _, second = (
@@ -197,6 +178,56 @@ def test_a_stream_does_not_depend_on_packets_neighbours_or_its_slots_past(name, 
         )
     )
     assert first["delta"] == second["delta"].strip() == alone[0][0]
+
+
+@pytest.mark.parametrize("context", ["70,7,7", "20,5,1"])
+def test_a_mute_holds_no_word_back_and_packets_still_do_not_matter(context):
+    pool = StreamPool(model("unified")[0], Options(), 4, 60)
+    parameters = json.dumps({"context": context, "boost": json.dumps(near_misses("unified")), "boost_weight": WEIGHT})
+    sounds = [pcm(SPEECH[at : at + 15_000]) for at in range(5_000, 80_000, 15_000)]
+    audio = b"".join(sound + bytes(gap) for sound, gap in zip(sounds, [4_000, 40_000] * 2 + [40_000], strict=True))
+
+    def run(packet):
+        chunks = [Chunk(0, audio[at : at + packet], parameters, start=at == 0) for at in range(0, len(audio), packet)]
+        results = [pool.step([chunk])[0] for chunk in [*chunks, Chunk(0, b"", end=True)]]
+        assert "delta" not in results[-1]
+        return text(results), timed_words(results)
+
+    assert run(2561) == run(len(audio))
+
+
+def test_silence_settles_a_trial_and_held_frames_keep_their_times():
+    pool = StreamPool(model("unified")[0], Options(), 1, 60)
+    parameters = json.dumps({"boost": json.dumps(near_misses("unified")), "boost_weight": WEIGHT})
+
+    def send(audio, packet, end):
+        return [
+            pool.step([Chunk(0, audio[at : at + packet], parameters, at == 0, end and at + packet >= len(audio))])[0]
+            for at in range(0, len(audio), packet)
+        ]
+
+    for frames in range(17, 45, 4):
+        audio = pcm(SPEECH[: frames * 1280])
+        muted = send(audio + bytes(32_000), 5000, end=False)
+        assert not pool._streams[0]._held_times
+        assert "".join(result.get("delta", "") for result in muted) == text(send(audio, 10**6, end=True))
+
+    audio = bytes(5120).join(pcm(part) for part in np.split(SPEECH[: 64 * 1280], 16))
+    assert timed_words(send(audio, 2561, end=True)) == timed_words(send(audio, 10**6, end=True))
+
+
+def test_an_end_that_brings_no_frames_settles_the_trial():
+    pool, audio, step = StreamPool(model("unified")[0], Options(), 4, 60), pcm(SPEECH), 5 * 2560
+    parameters = json.dumps({"context": "20,5,0", "boost": json.dumps(near_misses("unified")), "boost_weight": WEIGHT})
+    results = []
+    while not (results and pool._streams[0]._held_times):
+        at = len(results) * step
+        assert at < len(audio)
+        results += pool.step([Chunk(0, audio[at : at + step], parameters, start=at == 0)])
+    results += pool.step([Chunk(0, b"", end=True)])
+    whole = pool.step([Chunk(0, audio[: at + step], parameters, start=True, end=True)])
+    assert results[-1]["delta"]
+    assert (text(results), timed_words(results)) == (text(whole), timed_words(whole))
 
 
 def test_a_phrase_matches_however_it_is_split_cased_or_composed():

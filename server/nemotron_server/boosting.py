@@ -31,6 +31,12 @@ _TABLE_KEYS, _TABLE_LISTS = 2 ** (63 - KEY_BITS), 4 * MAX_SEQUENCES
 _UNUSED_KEY = 2**63 - 1
 
 
+class BoostedSpan(NamedTuple):
+    span: Span
+    phrases: Phrases
+    pauses: Sequence[int] = ()  # from its first frame: where the sound stops, which no trial waits through
+
+
 class _Table:
     """The lists in recent use, end to end. A key begins with its list's offset, so the whole table stays sorted."""
 
@@ -86,7 +92,7 @@ class BoostedDecoder:
     def __init__(
         self, config: ModelConfig, executor: Executor, greedy: GreedyDecoder, spellings: Spellings, max_frames: int
     ) -> None:
-        self._blank, self._greedy, self._max_frames = config.blank, greedy, max_frames
+        self._blank, self._greedy = config.blank, greedy
         device = executor.device
         with greedy.lane.active():
             self._table = _Table(device)
@@ -97,7 +103,8 @@ class BoostedDecoder:
             def rows(dtype: torch.dtype = torch.int64) -> Tensor:
                 return torch.zeros(MAX_SEQUENCES, dtype=dtype, device=device)
 
-            self._tags, self._last_span, self._count = rows(), rows(torch.bool), rows()
+            self._tags, self._count = rows(), rows()
+            self._limits = torch.zeros(max_frames, dtype=torch.int64, device=device)  # by frame: the latest deadline
             self._matches = torch.full((MAX_SEQUENCES, _MATCHES), _NO_MATCH, device=device)
             self._trial = _Trial(rows(torch.bool), rows(torch.bool), rows(torch.float32), rows())
             self._mark = _Place(*(tensor.clone() for tensor in self._place(MAX_SEQUENCES)))
@@ -109,45 +116,45 @@ class BoostedDecoder:
             self._held: dict[int, Tensor] = {}  # frames, by row
         self._graphs = greedy.capture(self._step)
 
-    def decode(self, frames: Tensor, spans: Sequence[tuple[Span, Phrases]]) -> list[Tokens]:
-        """As GreedyDecoder.decode. A span may hold frames back, unless it is to settle or is not saved."""
+    def decode(self, frames: Tensor, spans: Sequence[BoostedSpan]) -> list[Tokens]:
+        """As GreedyDecoder.decode. A span that is not saved settles its trial, and any other may hold frames back."""
         with self._greedy.lane.active():
-            return [tokens for group in self._groups(spans) for tokens in self._decode(frames, *group)]
+            return [tokens for group in self._groups(spans) for tokens in self._decode(frames, group)]
 
-    def _groups(self, spans: Sequence[tuple[Span, Phrases]]) -> Iterator[tuple[list[Span], list[Phrases]]]:
+    def _groups(self, spans: Sequence[BoostedSpan]) -> Iterator[Sequence[BoostedSpan]]:
         """Split spans, in order, where their lists would overfill the table or held frames the decoder."""
-        group: list[Span] = []
-        lists: list[Phrases] = []
         seen: set[Phrases] = set()
-        keys = frames = 0
-        for span, phrases in spans:
+        first = keys = frames = 0
+        for index, (span, phrases, _) in enumerate(spans):
             length = span.end - span.first + len(self._held.get(span.resume, ()))
-            if keys + len(phrases.keys) >= _TABLE_KEYS or frames + length > self._max_frames:
-                yield group, lists
-                group, lists, seen, keys, frames = [], [], set(), 0, 0
+            if keys + len(phrases.keys) >= _TABLE_KEYS or frames + length > len(self._limits):
+                yield spans[first:index]
+                first, seen, keys, frames = index, set(), 0, 0
             keys, frames = keys + len(phrases.keys) * (phrases not in seen), frames + length
-            group.append(span)
-            lists.append(phrases)
             seen.add(phrases)
-        yield group, lists
+        yield spans[first:]
 
-    def _decode(self, frames: Tensor, spans: Sequence[Span], lists: Sequence[Phrases]) -> list[Tokens]:
+    def _decode(self, frames: Tensor, spans: Sequence[BoostedSpan]) -> list[Tokens]:
         # A saved time is negative where frames were held, and so points at them once they lie before the span.
         runs, moved, firsts = [], [], [0]
-        for span in spans:
+        marks, limits = [], []  # the frames up to each mark have its limit
+        for span, _, pauses in spans:
             held = self._held.get(span.resume, frames[:0])
             runs += [held, frames[span.first : span.end]]
             first = firsts[-1] + len(held)
-            moved.append(span._replace(first=first, end=first + span.end - span.first))
-            firsts.append(moved[-1].end)
+            after = first + span.end - span.first
+            moved.append(Span(first, after, span.resume, span.save))
+            firsts.append(after)
+            stops = [first + pause for pause in pauses]
+            marks += [*stops, after]
+            limits += [*stops, after if span.save == DISCARD else after + _LONGEST_TRIAL]
         frames = torch.cat(runs)
 
         resume, save = self._greedy.load(frames, moved)
         size, count = len(save), len(spans)
         place, (_, end, _) = self._place(size), self._greedy.rows(size)
-        self._tags[:count].copy_(torch.tensor(self._table.load(lists)))
-        self._last_span[:size] = True  # the spare rows
-        self._last_span[:count].copy_(torch.tensor([span.settle or span.save == DISCARD for span in spans]))
+        self._tags[:count].copy_(torch.tensor(self._table.load([span.phrases for span in spans])))
+        self._limits[: len(frames)].copy_(torch.from_numpy(np.repeat(limits, np.diff([0, *marks]))))
         place.matches.copy_(self._saved_matches[resume])
         place.symbols.copy_(self._saved_symbols[resume])
         for tensor in (self._count, *self._trial):
@@ -171,7 +178,8 @@ class BoostedDecoder:
         lowest = np.minimum(np.minimum.accumulate(counts[::-1])[::-1], kept)
         records[:, 0][lowest < counts] = self._blank
         decoded = self._greedy.tokens(records, np.array(firsts[:-1]))
-        return [tokens._replace(held=length) for tokens, length in zip(decoded, waiting.tolist(), strict=True)]
+        lengths = zip(decoded, np.diff(firsts).tolist(), waiting.tolist(), strict=True)
+        return [tokens._replace(held=range(length - undone, length)) for tokens, length, undone in lengths]
 
     def _place(self, size: int) -> _Place:
         state, _, symbols = self._greedy.rows(size)
@@ -225,7 +233,7 @@ class BoostedDecoder:
         _copy_rows(failed, self._mark, place)
 
         deadline = torch.minimum(frame + _PATIENCE + 1, self._mark.time[:size] + _LONGEST_TRIAL)
-        deadline = torch.where(self._last_span[:size], torch.minimum(deadline, end), deadline)
+        deadline = torch.minimum(deadline, self._limits[frame.clamp(max=len(self._limits) - 1)])
         torch.where(emitted, deadline, trial.deadline, out=trial.deadline)
         torch.where(emitted, costs.gather(1, pick)[:, 0], trial.cost, out=trial.cost)
         trial.open.copy_(trying)

@@ -34,7 +34,6 @@ class Span(NamedTuple):
     end: int
     resume: int = START
     save: int = DISCARD
-    settle: bool = False  # as Job.settle
 
 
 class Tokens(NamedTuple):
@@ -43,7 +42,7 @@ class Tokens(NamedTuple):
     durations: list[int]  # in frames; zero for RNNT
     confidences: list[float]  # NeMo's max_prob
     peeked: Sequence[int] = ()  # ids that would follow, from frames that a later step decodes for good
-    held: int = 0  # last frames left undecided by a boosted phrase; the next span's frames are counted from them
+    held: Sequence[int] = ()  # the last frames, if boosting left them undecided; the next span's count from them
 
 
 class State(NamedTuple):
@@ -100,7 +99,7 @@ class GreedyDecoder:
         """Fill the working rows, padded to a graph's size. Returns the table's rows to resume from and to save to."""
         size = next(size for size in _BATCH_SIZES if size >= len(spans)) if self._captured else len(spans)
         padded = np.array([*spans, *[Span(0, 0)] * (size - len(spans))])
-        first, end, resume, save, _ = torch.from_numpy(padded).to(frames.device, non_blocking=True).T
+        first, end, resume, save = torch.from_numpy(padded).to(frames.device, non_blocking=True).T
         self._frames[: len(frames)] = frames
         for working, stored in zip(self._state, self._table, strict=True):
             torch.index_select(stored, 0, resume, out=working[:size])

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from nemotron_client.errors import AsrError
 from nemotron_server.batch import DISCARD, START, Window
-from nemotron_server.boosting import BoostedDecoder
+from nemotron_server.boosting import BoostedDecoder, BoostedSpan
 from nemotron_server.config import ModelConfig, Precision
 from nemotron_server.decoding import MAX_SEQUENCES, GreedyDecoder, Span, Tokens
 from nemotron_server.executors.base import Executor, frame_budget
@@ -27,7 +27,6 @@ class Job(NamedTuple):
     save: int = DISCARD
     peek: int = 0  # frames after the last window's kept ones to decode as well, from a copy of the saved state
     phrases: Phrases | None = None  # from Recognizer.phrases; the same for all of a stream's jobs
-    settle: bool = False  # hold no frames back for a phrase, although the state is saved
 
 
 def require_finite(tokens: Tokens) -> Tokens:
@@ -82,20 +81,31 @@ class Recognizer:
         results = self._decode_spans(frames, spans, jobs)
         if peeking := [index for index, job in enumerate(jobs) if job.peek]:
             beyond = [Span(spans[i].end, spans[i].end + jobs[i].peek, resume=spans[i].save) for i in peeking]
-            peeks = self._decode_spans(frames, beyond, [jobs[index] for index in peeking])
+            peeks = self._decode_spans(frames, beyond, [jobs[index]._replace(windows=()) for index in peeking])
             for index, peeked in zip(peeking, peeks, strict=True):
                 results[index] = results[index]._replace(peeked=peeked.ids)
         return results
 
     def _decode_spans(self, frames: Tensor, spans: Sequence[Span], jobs: Sequence[Job]) -> list[Tokens]:
         """Jobs with phrases are a batch of their own, so that the others run none of the boosted step."""
-        with_phrases = [(span, job.phrases) for span, job in zip(spans, jobs, strict=True) if job.phrases]
+        with_phrases = [
+            BoostedSpan(span, job.phrases, self._pauses(job))
+            for span, job in zip(spans, jobs, strict=True)
+            if job.phrases
+        ]
         if not with_phrases:
             return self.decoder.decode(frames, spans)
         without = [span for span, job in zip(spans, jobs, strict=True) if not job.phrases]
         plain = iter(self.decoder.decode(frames, without) if without else ())
         boosted = iter(self.boosted_decoder.decode(frames, with_phrases))
         return [next(boosted if job.phrases else plain) for job in jobs]
+
+    def _pauses(self, job: Job) -> list[int]:
+        """A buffered window is decoded to its very end only where the sound stops. Count the frames up to each."""
+        if self.config.cache_aware:
+            return []
+        ends = accumulate(len(kept_frames(window)) for window in job.windows)
+        return [end for end, window in zip(ends, job.windows, strict=True) if window.keep.stop is None]
 
     def _waves(self, jobs: Sequence[Job]) -> Iterator[tuple[Sequence[Job], list[Span]]]:
         """Split jobs, in order, into groups that the decoder can hold."""
@@ -106,8 +116,7 @@ class Recognizer:
             fitting = [pair for pair in pairwise(bounds) if pair[1] <= self._wave_frames]
             assert fitting, "a chunk or piece is far shorter than a wave"
             wave = jobs[first : first + len(fitting)]
-            placed = zip(fitting, wave, strict=True)
-            yield wave, [Span(a, b - job.peek, job.resume, job.save, job.settle) for (a, b), job in placed]
+            yield wave, [Span(a, b - job.peek, job.resume, job.save) for (a, b), job in zip(fitting, wave, strict=True)]
             first += len(wave)
 
 

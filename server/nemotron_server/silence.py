@@ -95,4 +95,6 @@ def frame_times(first: int, count: int, end: int, cuts: Sequence[Cut]) -> list[i
 
 def restore_times(tokens: Tokens, times: Sequence[int]) -> Tokens:
     """`times` has the true frame of each frame that was decoded, or is empty if no frame moved."""
-    return tokens._replace(frames=[times[frame] for frame in tokens.frames]) if times else tokens
+    if not times:
+        return tokens
+    return tokens._replace(frames=[times[frame] for frame in tokens.frames], held=[times[f] for f in tokens.held])

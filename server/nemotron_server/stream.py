@@ -1,5 +1,6 @@
 """One live stream: its options, its unread audio and its open segment."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,8 +60,9 @@ class Stream:
         self._transcript = Transcript(vocabulary, options, live=True)
         self._tentative = ""
         self._phrases = phrases
-        self._held: list[float] = []  # the powers of the frames that the decoder has yet to decide
-        self._held_times: list[int] = []  # their places in `_held`, where that may count silence as well
+        # Since the first frame that boosting holds back: each frame's power, and the held frames' times.
+        self._held_powers: list[float] = []
+        self._held_times: Sequence[int] = ()
         self._begin_utterance(0)
 
     def _begin_utterance(self, origin: int) -> None:
@@ -78,35 +80,28 @@ class Stream:
         first = self._origin + self._windows.decoded
         windows, powers, times = self._windows.push(samples, last)
         job = None
-        if windows or (self._held and (last or powers)):
-            # Where a buffered stream falls silent, no frames follow soon, and a phrase on trial cannot wait for them.
-            settle = not (self._config.cache_aware or (windows and windows[-1].keep.stop))
-            peek = 0 if last or settle else self._context.right
-            job = Job(windows, self._resume, DISCARD if last else self.slot, peek, self._phrases, settle)
+        if self._held_times:  # this step begins with them
+            count = sum(len(kept_frames(window)) for window in windows)
+            times = [*self._held_times, *(len(self._held_powers) + time for time in times or range(count))]
+            first, powers = first - len(self._held_powers) * FRAME_SAMPLES, self._held_powers + powers
+        if windows or (last and self._held_times):
+            peek = 0 if last or windows[-1].keep.stop is None else self._context.right
+            job = Job(windows, self._resume, DISCARD if last else self.slot, peek, self._phrases)
             self._resume = self.slot
         step = Step(job, first, powers, times, self._origin + self._windows.received, len(samples), last)
         if last:
             self._begin_utterance(step.received)
         return step
 
-    def _frame_times(self, step: Step) -> list[int]:
-        """The true frame of each that was held or is new, from the first that was held."""
-        assert step.job
-        new = step.times or range(sum(len(kept_frames(window)) for window in step.job.windows))
-        return [*(self._held_times or range(len(self._held))), *(len(self._held) + time for time in new)]
-
     def result(self, step: Step, tokens: Tokens | None) -> Json:
         if tokens is not None:
-            first, powers = step.first - len(self._held) * FRAME_SAMPLES, self._held + step.powers
-            decided = len(powers) - tokens.held
-            if step.times or self._held_times:
-                times = self._frame_times(step)
-                tokens, held = restore_times(tokens, times), times[len(times) - tokens.held :]
-                decided = held[0] if held else len(powers)
-                self._held_times = [time - decided for time in held]
-            self._transcript.add(require_finite(tokens), first, powers[:decided])
-            self._held = powers[decided:]
+            tokens = restore_times(require_finite(tokens), step.times)
+            decided = tokens.held[0] if tokens.held else len(step.powers)
+            self._transcript.add(tokens, step.first, step.powers[:decided])
+            self._held_powers, self._held_times = step.powers[decided:], [time - decided for time in tokens.held]
             self._tentative = self._transcript.preview(tokens.peeked) if tokens.peeked else ""
+        elif self._held_times:
+            self._held_powers = step.powers
         elif step.powers:  # digital silence, which is not decoded but still ends a turn
             self._transcript.add(NO_TOKENS, step.first, step.powers)
         if step.last:
