@@ -180,11 +180,12 @@ def test_a_stream_does_not_depend_on_packets_neighbours_or_its_slots_past(name, 
     assert first["delta"] == second["delta"].strip() == alone[0][0]
 
 
-@pytest.mark.parametrize("context", ["70,7,7", "20,5,1"])
+@pytest.mark.parametrize("context", ["70,7,7", "20,5,1", "20,1,0"])
 def test_a_mute_holds_no_word_back_and_packets_still_do_not_matter(context):
     pool = StreamPool(model("unified")[0], Options(), 4, 60)
     parameters = json.dumps({"context": context, "boost": json.dumps(near_misses("unified")), "boost_weight": WEIGHT})
-    sounds = [pcm(SPEECH[at : at + 15_000]) for at in range(5_000, 80_000, 15_000)]
+    length = 12 * 1280 if context == "20,1,0" else 15_000  # whole steps leave no window for the mute to cut
+    sounds = [pcm(SPEECH[at : at + length]) for at in range(5_000, 80_000, 15_000)]
     audio = b"".join(sound + bytes(gap) for sound, gap in zip(sounds, [4_000, 40_000] * 2 + [40_000], strict=True))
 
     def run(packet):

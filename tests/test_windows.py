@@ -13,7 +13,7 @@ def frames_and_powers(config, context, packets):
     """Each decoded frame is named by the audio that it is computed from."""
     stream, frames, powers = open_windows(config, context, 0, slot=2), [], []
     for index, packet in enumerate(packets):
-        windows, heard, _ = stream.push(packet, last=index == len(packets) - 1)
+        windows, heard, *_ = stream.push(packet, last=index == len(packets) - 1)
         powers += heard
         for window in windows:
             for frame in range(window.frames)[window.keep]:

@@ -27,6 +27,7 @@ class Job(NamedTuple):
     save: int = DISCARD
     peek: int = 0  # frames after the last window's kept ones to decode as well, from a copy of the saved state
     phrases: Phrases | None = None  # from Recognizer.phrases; the same for all of a stream's jobs
+    pauses: Sequence[int] = ()  # as BoostedSpan.pauses
 
 
 def require_finite(tokens: Tokens) -> Tokens:
@@ -81,7 +82,7 @@ class Recognizer:
         results = self._decode_spans(frames, spans, jobs)
         if peeking := [index for index, job in enumerate(jobs) if job.peek]:
             beyond = [Span(spans[i].end, spans[i].end + jobs[i].peek, resume=spans[i].save) for i in peeking]
-            peeks = self._decode_spans(frames, beyond, [jobs[index]._replace(windows=()) for index in peeking])
+            peeks = self._decode_spans(frames, beyond, [jobs[index]._replace(pauses=()) for index in peeking])
             for index, peeked in zip(peeking, peeks, strict=True):
                 results[index] = results[index]._replace(peeked=peeked.ids)
         return results
@@ -89,9 +90,7 @@ class Recognizer:
     def _decode_spans(self, frames: Tensor, spans: Sequence[Span], jobs: Sequence[Job]) -> list[Tokens]:
         """Jobs with phrases are a batch of their own, so that the others run none of the boosted step."""
         with_phrases = [
-            BoostedSpan(span, job.phrases, self._pauses(job))
-            for span, job in zip(spans, jobs, strict=True)
-            if job.phrases
+            BoostedSpan(span, job.phrases, job.pauses) for span, job in zip(spans, jobs, strict=True) if job.phrases
         ]
         if not with_phrases:
             return self.decoder.decode(frames, spans)
@@ -99,13 +98,6 @@ class Recognizer:
         plain = iter(self.decoder.decode(frames, without) if without else ())
         boosted = iter(self.boosted_decoder.decode(frames, with_phrases))
         return [next(boosted if job.phrases else plain) for job in jobs]
-
-    def _pauses(self, job: Job) -> list[int]:
-        """A buffered window is decoded to its very end only where the sound stops. Count the frames up to each."""
-        if self.config.cache_aware:
-            return []
-        ends = accumulate(len(kept_frames(window)) for window in job.windows)
-        return [end for end, window in zip(ends, job.windows, strict=True) if window.keep.stop is None]
 
     def _waves(self, jobs: Sequence[Job]) -> Iterator[tuple[Sequence[Job], list[Span]]]:
         """Split jobs, in order, into groups that the decoder can hold."""

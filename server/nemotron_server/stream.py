@@ -78,15 +78,16 @@ class Stream:
         if last:
             samples = np.concatenate([samples, self._audio.flush()])
         first = self._origin + self._windows.decoded
-        windows, powers, times = self._windows.push(samples, last)
+        windows, powers, times, pauses = self._windows.push(samples, last)
         job = None
-        if self._held_times:  # this step begins with them
+        resumes = bool(self._held_times and (windows or pauses or last))
+        if resumes:  # this step begins with the held frames
             count = sum(len(kept_frames(window)) for window in windows)
             times = [*self._held_times, *(len(self._held_powers) + time for time in times or range(count))]
             first, powers = first - len(self._held_powers) * FRAME_SAMPLES, self._held_powers + powers
-        if windows or (last and self._held_times):
-            peek = 0 if last or windows[-1].keep.stop is None else self._context.right
-            job = Job(windows, self._resume, DISCARD if last else self.slot, peek, self._phrases)
+        if windows or resumes:
+            peek = 0 if last or not windows or windows[-1].keep.stop is None else self._context.right
+            job = Job(windows, self._resume, DISCARD if last else self.slot, peek, self._phrases, pauses)
             self._resume = self.slot
         step = Step(job, first, powers, times, self._origin + self._windows.received, len(samples), last)
         if last:
@@ -100,8 +101,6 @@ class Stream:
             self._transcript.add(tokens, step.first, step.powers[:decided])
             self._held_powers, self._held_times = step.powers[decided:], [time - decided for time in tokens.held]
             self._tentative = self._transcript.preview(tokens.peeked) if tokens.peeked else ""
-        elif self._held_times:
-            self._held_powers = step.powers
         elif step.powers:  # digital silence, which is not decoded but still ends a turn
             self._transcript.add(NO_TOKENS, step.first, step.powers)
         if step.last:

@@ -58,6 +58,7 @@ class Due(NamedTuple):
     windows: list[Window]
     powers: list[float]  # of each whole frame that has passed
     times: list[int]  # of each frame to decode; may be empty if no silence is left out
+    pauses: list[int]  # for each long silence, how many of the frames to decode come before it
 
 
 class Windows(ABC):
@@ -76,7 +77,7 @@ class Windows(ABC):
         self._kept[self.received - self._kept_from : end - self._kept_from] = samples
         self.received = end
         if not (last or self._due() <= end) or end < FRAME_SAMPLES:
-            return Due([], [], [])
+            return Due([], [], [], [])
         first = self.decoded
         windows = self._cut(last)
         heard = self._audio(first - self._lag, min(self.decoded - self._lag, end))
@@ -84,7 +85,7 @@ class Windows(ABC):
         powers = (heard.reshape(-1, 1, FRAME_SAMPLES) @ heard.reshape(-1, FRAME_SAMPLES, 1)).ravel().tolist()
         if len(samples) > _ROOM_SAMPLES and not last:
             self._move(0)  # or one long chunk would stay in memory
-        return Due(windows, powers, [])
+        return Due(windows, powers, [], [])
 
     def _move(self, incoming: int) -> None:
         """Keep what is still needed in a new buffer with room to spare. Windows already cut still see the old one."""
@@ -174,7 +175,7 @@ class SplicedWindows:
             self.decoded += len(due.powers) * FRAME_SAMPLES
             return due
 
-        due = Due([], [], [])
+        due = Due([], [], [], [])
         for start, end in silences:
             if read < start + MIN_SILENCE:
                 # Smaller packets would have run these steps before it was known to be silence, so every stream does.
@@ -187,6 +188,7 @@ class SplicedWindows:
             length = removed - self._cuts[-1].removed
             if removed - self._removed_at_step >= self._patience:
                 self._feed(audio[:0], True, due)
+                due.pauses.append(len(due.times))
                 self._pass_silence((origin + end) // FRAME_SAMPLES, due)
                 if over:
                     self._removed_at_step = removed
@@ -199,7 +201,7 @@ class SplicedWindows:
 
     def _feed(self, samples: Samples, to_end: bool, due: Due) -> None:
         first = self._sound.decoded
-        windows, powers, _ = self._sound.push(samples, to_end)
+        windows, powers, *_ = self._sound.push(samples, to_end)
         if not windows:
             return
         due.windows.extend(windows)
@@ -235,7 +237,7 @@ class CachedWindows(Windows):
             return due
         window, times = after_opening_silence(due.windows[0])
         self._silent_so_far = not times
-        return Due([window], due.powers, times)
+        return Due([window], due.powers, times, [])
 
     def _due(self) -> int:
         return self.decoded + self._chunk - FRAME_SAMPLES + MEL_REACH
