@@ -96,6 +96,9 @@ def test_a_language_without_spaces_is_committed_by_character():
         (" The old black cat", True, " The old black cat"),
         (", tired,", True, ", tired,"),
         ("'s tail", True, "'s tail"),
+        (") sat", True, ") sat"),
+        ("” sat", True, "” sat"),
+        ('"The old black cat sat', True, " sat"),
         ("", True, ""),
         ("An old black cat sat down", True, " sat down"),
         ("The very old, black cat sat down", False, " sat down"),
@@ -113,6 +116,9 @@ def test_any_answer_is_joined_to_the_committed_text(answer, prefilled, rest):
     [
         ("German", "en-US", "de-en"),
         ("en", "pt_BR", "en-pt-br"),
+        ("en", "pt-PT", "en-pt-pt"),
+        ("en", "pt", "en-pt-pt"),
+        ("pt-PT", "en", "pt-en"),
         ("es-419", "EN", "es-us-en"),
         ("es-ES", "en", "es-en"),
         ("en", "zh-Hant", "en-zh-tw"),
@@ -208,9 +214,35 @@ def test_an_endpoint_commits_everything_and_its_late_full_stop_is_no_utterance(l
     assert [source for source, _, _ in segments_of(translations)] == ["guten Tag", "Wie geht es?", "Gut so"]
 
 
-def test_tentative_words_that_come_to_nothing_are_withdrawn(llm):
-    translations = in_step(llm.url, [update(tentative="ach"), update(final=True)])
+@pytest.mark.parametrize("final", [True, False])
+def test_tentative_words_that_come_to_nothing_are_withdrawn(llm, final):
+    translations = in_step(llm.url, [update(tentative="ach"), update(final=final), update()])
     assert [(item.delta, item.tentative, item.segments) for item in translations] == [("", "ACH", ()), ("", "", ())]
+
+
+def test_words_translated_before_the_last_segment_closes_are_not_translated_twice(llm):
+    updates = [
+        update("guten Tag", endpoint=0.9),
+        update(tentative=" Ja,"),
+        update(tentative=" Ja, das"),
+        update(" Ja,", "guten Tag", tentative=" das ist"),
+        update(" das ist gut", "Ja, das ist gut", final=True),
+    ]
+    assert "".join(item.delta for item in in_step(llm.url, updates)) == "GUTEN TAG JA, DAS IST GUT"
+
+
+def test_earlier_utterances_are_dropped_when_they_no_longer_fit(llm):
+    answer = llm.answer
+    llm.answer = lambda request: (400, "too long") if len(request["messages"]) > 4 else answer(request)
+    translations = in_step(llm.url, [update("a. b. c. d.", "a.", "b.", "c.", "d.")], context=9)
+    assert "".join(item.delta for item in translations) == "A. B. C. D."
+
+
+def test_one_refusal_does_not_end_the_use_of_prefixes(llm):
+    answer = llm.answer
+    llm.answer = lambda request: (400, "too long") if prefix_of(request) == "A B" else answer(request)
+    in_step(llm.url, map(update, ["a b", " c", " d", " e", " f"]))
+    assert [prefix_of(request) for request in llm.requests] == ["", "", "A", "A B", "", "A B C"]
 
 
 def test_a_slow_llm_delays_no_update_and_skips_only_stale_ones(llm):

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from nemotron_client.errors import AsrError, DeadlineError
+from nemotron_client.errors import AsrError, DeadlineError, InvalidArgumentError
 from nemotron_client.results import TranslatedSegment, Translation, Update
 from nemotron_client.translation.llm import Llm
 from nemotron_client.translation.policy import Policy
@@ -31,15 +31,18 @@ class Cascade:
         self._utterances.add(update)
 
     async def step(self) -> Translation | None:
-        """Make at most one request. Return None when the translation has caught up."""
+        """Translate at most one text. Return None when the translation has caught up."""
         while self._utterances.closed:
             utterance = self._utterances.closed.popleft()
             abandoned = self._abandon.pop() if self._abandon else None
             if utterance.text or self._hypothesis:
                 return await self._finish(utterance, abandoned)
         # Two translations of one text would agree, and so commit words that the speaker has yet to confirm.
-        if (utterance := self._utterances.open).text in ("", self._asked):
+        if (utterance := self._utterances.open).text == self._asked:
             return None
+        if not utterance.text:  # its tentative words are gone, so theirs go too
+            self._asked, self._hypothesis = "", self._committed
+            return Translation("", "", utterance.audio_end, (), None)
         previous = self._hypothesis
         error = await self._ask(utterance.text)
         committed = self._committed
@@ -71,6 +74,9 @@ class Cascade:
         try:
             answer = await self._llm.complete(messages, self._committed, len(text.encode()) + _SPARE_TOKENS)
         except AsrError as error:
+            if isinstance(error, InvalidArgumentError) and self._earlier:  # they may have outgrown the LLM's window
+                self._earlier.clear()
+                return await self._ask(text)
             if isinstance(error, DeadlineError):  # or a hung server would cost a timeout for each one that waits
                 self._abandon = [error] * len(self._utterances.closed)
             return error

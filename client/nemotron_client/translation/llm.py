@@ -28,21 +28,23 @@ class Llm:
         path = address.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         self._url = address._replace(path=f"{path}/chat/completions").geturl()
         self._name = f"the LLM at {address.netloc}"
-        self._takes_prefix = True
+        self._takes_prefix: bool | None = None  # until one has been tried
 
     async def close(self) -> None:
         await self._session.close()
 
     async def complete(self, messages: list[Message], prefix: str, max_tokens: int) -> Answer:
         """Return one line, going on from `prefix` where the server can."""
-        if prefix and self._takes_prefix:
+        if prefix and self._takes_prefix is not False:
             started = [*messages, {"role": "assistant", "content": prefix}]
             try:
-                return Answer(await self._post(messages=started, max_tokens=max_tokens, **_CONTINUE), True)
+                text = await self._post(messages=started, max_tokens=max_tokens, **_CONTINUE)
+                self._takes_prefix = True
+                return Answer(text, True)
             except InvalidArgumentError:
                 pass  # a server that keeps strictly to OpenAI's API refuses the extension
         text = await self._post(messages=messages, max_tokens=max_tokens)
-        if prefix:
+        if prefix and self._takes_prefix is None:  # one that has taken a prefix only found this request too long
             self._takes_prefix = False
         return Answer(text, False)
 

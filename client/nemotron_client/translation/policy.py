@@ -6,7 +6,7 @@ import unicodedata
 from dataclasses import dataclass
 
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")  # also what could command a terminal, or not be printed
-_ATTACHED, _INSIDE_WORDS = ".,;:!?…", "-'\u2019"
+_ATTACHED = ".,;:!?…"
 
 
 def one_line(text: str) -> str:
@@ -28,11 +28,12 @@ class Policy:
         text = one_line(answer)
         if not committed or (text.startswith(committed) and not (prefilled and answer[0].isspace())):
             return text  # llama.cpp repeats the prefix; vLLM answers with what follows it, from a space on
+        attached = prefilled and bool(answer) and _is_punctuation(answer[0])  # such as a closing bracket, or 's
         if not (prefilled and answer[:1].isspace()):
             end, similar = self._retold(committed, text)
             if similar or not prefilled:  # a server may take the prefix and still start afresh
-                text = text[end:].lstrip()
-        attached = text[:1] in _ATTACHED or (prefilled and answer[0] in _INSIDE_WORDS)
+                text, attached = text[end:].lstrip(), False
+        attached = attached or text[:1] in _ATTACHED
         return committed + (" " if self.spaced and not attached else "") + text
 
     def commit(self, committed: str, previous: str, hypothesis: str, source_words: int) -> str:
@@ -40,7 +41,7 @@ class Policy:
         ends = word_ends(hypothesis, self.spaced)
         shared = len(os.path.commonprefix([previous, hypothesis]))  # noqa: RUF071 (these are not paths)
         # The last shared word may still grow, unless punctuation closes it.
-        closed = shared and unicodedata.category(hypothesis[shared - 1]).startswith("P")
+        closed = shared and _is_punctuation(hypothesis[shared - 1])
         count = sum(end < shared or (end == shared and bool(closed)) for end in ends)
         if self.wait_k:
             count = max(count, min(source_words - self.wait_k, len(ends)))
@@ -60,3 +61,7 @@ class Policy:
     def _words(self, text: str) -> list[str]:
         ends = word_ends(text, self.spaced)
         return [text[start:end].strip(f" {_ATTACHED}").lower() for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _is_punctuation(character: str) -> bool:
+    return unicodedata.category(character).startswith("P")

@@ -48,7 +48,8 @@ def choose_prompt(source: str | None, target: str, riva: bool) -> Prompt:
             f"Riva-Translate cannot translate {spoken.name} to {wanted.name}; "
             f"one language must be English, and the other one of {', '.join(RIVA_LANGUAGES)}"
         )
-    return Prompt(wanted, system="-".join(pair))
+    # To Riva's template plain pt is Brazilian, and there is a code for European Portuguese only as the target.
+    return Prompt(wanted, system="en-pt-pt" if pair == ("en", "pt") else "-".join(pair))
 
 
 def _riva_code(language: Language) -> str:

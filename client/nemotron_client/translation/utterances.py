@@ -26,7 +26,9 @@ class Utterances:
     def add(self, update: Update) -> None:
         self._segment = (self._segment + update.delta).lstrip()
         for segment in update.segments:
-            self._close(self._segment[self._cut : len(segment.text)], update)
+            # If its words ended at an endpoint, the translation now under way is of the next segment's.
+            if _spoken(rest := self._segment[self._cut : len(segment.text)]):
+                self._close(rest, update)
             self._segment, self._cut = self._segment[len(segment.text) :].lstrip(), 0
         # Words that follow an endpoint close its segment, so an endpoint past those segments is at the text's end.
         stopped = update.endpoint is not None and all(segment.end < update.endpoint for segment in update.segments)
