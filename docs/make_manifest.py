@@ -7,11 +7,19 @@ from pathlib import Path
 from datasets import Audio, load_dataset
 from huggingface_hub import snapshot_download
 
+from nemotron_perf.evaluate.normalizers import words_of
+
 TEXT_COLUMNS = ("text", "sentence", "transcript", "raw_transcription", "transcription")
 
 
 def text_of(row):
     return next(row[column] for column in TEXT_COLUMNS if column in row)
+
+
+def is_scored(text, lang):
+    """The leaderboard leaves out English clips that normalise to nothing, such as a lone "Um"."""
+    words = words_of(text, "leaderboard" if lang == "en" else "basic", lang)
+    return " ".join(words) not in ("", "ignore time segment in scoring")
 
 
 def texts_by_id(dataset):
@@ -30,7 +38,7 @@ def clips(args):
     folder = args.manifest.with_suffix("")
     folder.mkdir(exist_ok=True)
     for index, row in enumerate(dataset.cast_column("audio", Audio(decode=False))):
-        if text_of(row).strip().lower() in ("", "ignore time segment in scoring"):
+        if not is_scored(text_of(row), args.lang):
             continue
         if translations and row["id"] not in translations:
             continue

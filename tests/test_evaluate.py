@@ -80,6 +80,11 @@ def test_chunks_of_one_recording_are_scored_together(evaluate):
     (run,) = evaluate(chunks)[1]["runs"]
     assert (run["clips"], run["wer"]) == (1, 0)
 
+    # Chunks that have their own texts stay apart, even where two say the same.
+    chunks = [row(extra, parent_id="call", chunk_index=index) for index, extra in enumerate(["", "x", ""])]
+    (run,) = evaluate(chunks)[1]["runs"]
+    assert (run["clips"], run["errors"]) == (3, 1)
+
 
 @pytest.mark.parametrize("mode", ["offline", "1120"])
 def test_a_failed_clip_counts_as_deleted_and_fails_the_run(evaluate, tmp_path, mode):
@@ -143,6 +148,9 @@ def test_two_results_are_compared_clip_by_clip(evaluate, tmp_path, capsys):
 
     assert main(["evaluate", f"--result={tmp_path / 'after/result.json'}", baseline]) == 1
     assert "+50.00  +0.00 to +100.00" in capsys.readouterr().out
+    swapped = [f"--result={tmp_path / 'before/result.json'}", f"--baseline={tmp_path / 'after/result.json'}", "--json"]
+    main(["evaluate", *swapped])
+    assert json.loads(capsys.readouterr().out)["comparison"][0]["baseline_failed"] == 1
     assert main(["evaluate", f"--result={tmp_path / 'before/result.json'}", "--normalizer=basic"]) == 1
     assert "cannot be changed" in capsys.readouterr().err
 

@@ -72,6 +72,8 @@ def test_parts_share_one_decoding(path, monkeypatch):
         (b'{"audio_filepath": "clip.wav", "text": "\xe8"}', "not UTF-8"),
         (b'{"audio_filepath": "clip.wav", "text": 7}', "text must be a string"),
         (b'{"audio_filepath": "clip.wav", "offset": -1}', "offset must be a number"),
+        (b'{"audio_filepath": "clip.wav", "offset": 1e308}', "offset must be a number"),
+        (b'{"audio_filepath": "clip\\u0000.wav"}', "with a path"),
         (b'{"audio_filepath": "clip.wav", "duration": NaN}', "duration must be a number"),
     ],
 )

@@ -3,6 +3,7 @@
 import json
 import unicodedata
 
+import kaldialign
 import pytest
 
 from nemo_cases import FIXTURES
@@ -32,12 +33,14 @@ def update(delta, tentative="", at=0.0, words=(), final=False):
         ("Am I a cat?", "leaderboard", "en", "am i a cat"),
         ("Über 10 000 Bäume (etwa).", "leaderboard", "de", "über zehntausend bäume"),
         ("Čak 3 kuće", "leaderboard", "hr", "čak 3 kuće"),
+        ("नमस्ते, दुनिया।", "leaderboard", "hi", "नमस्ते दुनिया"),
+        ("x\u0301y Haus\u00adtür", "leaderboard", "de", "x y haustür"),
         ("9" * 5000, "leaderboard", "de", "9" * 5000),
         ("It's 21.", "leaderboard", None, "it s 21"),
         ("It's twenty-one, Mr. X!", "basic", "en", "it's twenty one mr x"),
         (unicodedata.normalize("NFD", "Čak  i, TI"), "none", "hr", "Čak i, TI"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_normalizers(text, normalizer, language, words):
     assert words_of(text, normalizer, language) == words.split()
@@ -60,6 +63,17 @@ def test_compounds_are_errors_unless_merged():
     assert score(*texts, "en").counts["errors"] == 4
     merged = score(*texts, "en", merge_compounds=True).counts
     assert (merged["errors"], merged["substitutions"], merged["words"]) == (1, 1, 5)
+
+
+def test_compounds_of_a_long_recording_are_merged_piece_by_piece(monkeypatch):
+    align, sizes = kaldialign.align, []
+    monkeypatch.setattr(
+        kaldialign, "align", lambda said, *rest, **options: sizes.append(len(said)) or align(said, *rest, **options)
+    )
+    said = " ".join(f"a{index} b c d e f g h white paper on" for index in range(300))
+    heard = said.replace("white paper on", "whitepaper in")
+    assert score(said, heard, normalizer="none", merge_compounds=True).counts["errors"] == 300 and max(sizes) < 600
+    assert score(said, "", normalizer="none", merge_compounds=True).counts["deletions"] == 3300 > max(sizes)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """NeMo manifests: a JSON object a line, each naming a recording or a part of one."""
 
 import json
-import math
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -87,12 +86,12 @@ def _entry(manifest: Path, line: int, text: str) -> Entry:
         row = json.loads(text)
     except json.JSONDecodeError as error:
         raise ValueError(f"not JSON ({error.msg})") from None
-    if not isinstance(row, dict) or not _string(row, "audio_filepath"):
+    if not isinstance(row, dict) or not (path := _string(row, "audio_filepath")) or "\0" in path:
         raise ValueError('a row must be an object with a path in "audio_filepath"')
     return Entry(
         manifest,
         line,
-        _find(Path(row["audio_filepath"]), manifest.parent),
+        _find(Path(path), manifest.parent),
         _seconds(row, "offset"),
         _seconds(row, "duration"),
         _string(row, "text"),
@@ -115,7 +114,7 @@ def _string(row: Mapping[str, Any], key: str) -> str | None:
 
 def _seconds(row: Mapping[str, Any], key: str) -> float | None:
     value = row.get(key)
-    if value is not None and (type(value) not in (int, float) or not 0 <= value < math.inf):
+    if value is not None and (type(value) not in (int, float) or not 0 <= value < 1e9):
         raise ValueError(f"{key} must be a number of seconds, not {value!r:.60}")
     return value
 

@@ -1,7 +1,8 @@
 """The rows of the manifests as clips to score, all checked before any audio is sent."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nemotron_client.languages import Language, spoken_language
@@ -29,18 +30,22 @@ def read_clips(manifests: Sequence[Path], language: str | None, target: Language
     """`language`, unless it is auto, overrides each row's. With a `target`, rows need a reference translation."""
     spoken = spoken_language(language)
     distinct_stems = len({manifest.stem for manifest in manifests}) == len(manifests)
-    clips: dict[tuple[object, ...], Clip] = {}
+    recordings: defaultdict[object, list[Clip]] = defaultdict(list)
     for manifest in manifests:
         for entry in read_manifest(manifest):
             with naming(entry.location):
                 clip = _clip(entry, manifest.stem if distinct_stems else str(manifest), spoken, target)
             chunked = "parent_id" in entry.fields and isinstance(entry.fields.get("chunk_index"), int) and not target
-            key = (manifest, str(entry.fields["parent_id"]), clip.text) if chunked else (len(clips),)
-            if clips.setdefault(key, clip) is not clip:
-                clips[key].parts.append(entry)
-    for clip in clips.values():
-        clip.parts.sort(key=lambda part: part.fields.get("chunk_index", 0))
-    return list(clips.values())
+            recordings[(manifest, str(entry.fields["parent_id"])) if chunked else len(recordings)].append(clip)
+    return [clip for chunks in recordings.values() for clip in _joined(chunks)]
+
+
+def _joined(chunks: list[Clip]) -> list[Clip]:
+    """One clip if every chunk has the whole recording's text; chunks with their own texts stay apart."""
+    if len({chunk.text for chunk in chunks}) > 1:
+        return chunks
+    parts = sorted((chunk.entry for chunk in chunks), key=lambda part: part.fields.get("chunk_index", 0))
+    return [replace(chunks[0], parts=parts)]
 
 
 def _clip(entry: Entry, dataset: str, spoken: Language | None, target: Language | None) -> Clip:

@@ -44,6 +44,7 @@ def _compare(before: Json, after: Json) -> Json:
         "baseline": before["name"],
         "clips": len(pairs),
         "unmatched": len(earlier.keys() ^ map(_identity, after["transcripts"])),
+        "baseline_failed": sum(bool(old["error"]) for old, _ in pairs),  # these flatter the later run
         "baseline_wer": percent(old_errors, total_words),
         "wer": percent(new_errors, total_words),
         "change": percent(new_errors - old_errors, total_words),

@@ -9,7 +9,7 @@ from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
 # The Open ASR Leaderboard's normalisers are Whisper's with a few more rules, which this file adds.
-_ENGLISH, _MULTILINGUAL = EnglishTextNormalizer(), BasicTextNormalizer()
+_ENGLISH, _MULTILINGUAL = EnglishTextNormalizer(), BasicTextNormalizer(preserve_marks=True)
 _ENGLISH.ignore_patterns += r"|\b(ah|aha|ahh|ahm|eh|ehehe|em|hm|huh|hum|mhum|uhm|uhuh|umm)\b"
 _IS = r"\b(he|here|how|it|she|that|there|this|what|when|where|who|why)'s\b"  # elsewhere it may be a possessive
 _ENGLISH.replacers = dict((_IS, r"\1 is") if rule[0] == r"'s\b" else rule for rule in _ENGLISH.replacers.items())
@@ -24,7 +24,9 @@ def words_of(text: str, normalizer: str, language: str | None) -> list[str]:
         return "".join(" " if c != "'" and unicodedata.category(c)[0] == "P" else c for c in text.lower()).split()
     if language == "en":
         return _join_initials(_ENGLISH(text).split())
-    text = re.sub(r"[^\w\s]", "", _MULTILINGUAL(text))
+    # Like the leaderboard, break at a loose accent; but not at the marks that are the vowels of Hindi or Thai.
+    text = re.sub("[\u0300-\u036f\ufe00-\ufe0f]", " ", _MULTILINGUAL(text))
+    text = "".join(c for c in text if unicodedata.category(c)[0] != "C")  # such as a soft hyphen
     if language:
         text = re.sub(r"(\d)\s+(\d{3})\b", r"\1\2", text)  # 10 000
         text = re.sub(r"\d+", lambda digits: _spell(digits[0], language), text)

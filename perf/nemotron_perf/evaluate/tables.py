@@ -95,6 +95,7 @@ def _comparison_row(run: Json) -> Row:
     return {
         "run": run["name"],
         **{key: run[key] for key in ("baseline", "clips", "unmatched")},
+        "failed before": run["baseline_failed"],
         "WER before": run["baseline_wer"],
         "WER now": run["wer"],
         "change": run["interval"] and f"{run['change']:+.2f}",
