@@ -111,12 +111,9 @@ def test_uploads_are_limited_singly_and_together(strict_gateway):
     with open_socket(strict_gateway, "/captions", additional_headers={"Authorization": f"Bearer {KEY}"}) as page:
         page.send("{}")
         page.send(bytes(990_000))
-
-        def refused():
-            with pytest.raises(openai.InternalServerError, match="too many uploads"):
-                transcribe(strict_gateway)
-
-        soon(refused, pytest.fail.Exception)
+        assert page.ping().wait(60)  # so the piece has been read
+        with pytest.raises(openai.InternalServerError, match="too many uploads"):
+            transcribe(strict_gateway)
         page.send(bytes(20_000))
         assert "over 1 MB" in json.loads(page.recv())["error"]["message"]
     assert transcribe(strict_gateway) == offline_text(CLIP.stem)

@@ -9,7 +9,7 @@ import pytest
 from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 
-from client_cases import offline_text
+from client_cases import CLIPS, offline_text
 from gateway_cases import (
     CLIP,
     FIRST,
@@ -26,6 +26,7 @@ from nemotron_client.gateway.openai.fields import Hints
 from nemotron_client.gateway.openai.turns import Turns
 from nemotron_client.results import Segment, Update
 from nemotron_client.subtitles import to_srt, to_vtt
+from test_boosting import near_misses
 
 SERVER_EVENT = TypeAdapter(RealtimeServerEvent)
 DELTA, COMPLETED = (f"conversation.item.input_audio_transcription.{name}" for name in ("delta", "completed"))
@@ -72,8 +73,16 @@ def test_the_listed_model_transcribes(client):
     assert result.text == offline_text(CLIP.stem, "fr")
 
 
+def test_keywords_are_boosted(client, sdk):
+    file, phrases = CLIPS / "en-dashwood.wav", near_misses("unified")
+    text = transcribe(client, file, keywords=phrases, extra_body={"boost_weight": 3}).text
+    assert text == sdk.transcribe(file, boost=phrases, boost_weight=3).text != sdk.transcribe(file).text
+
+
 def test_a_prompt_becomes_phrases_to_boost():
-    hints = Hints(keywords=["Triton"], prompt="ZyntriQix, Digique Plus,Node.js; 1,000 rows.\nThe end. " + "long " * 30)
+    hints = Hints(
+        keywords=["Triton"], prompt='ZyntriQix, "Digique Plus",Node.js; 1,000 rows.\nAT&T The end. ' + "long " * 30
+    )
     *terms, cut, rest = hints.options()["boost"]
     assert terms == ["Triton", "ZyntriQix", "Digique Plus", "Node.js", "1,000 rows", "The end"]
     assert f"{cut} {rest}".split() == ["long"] * 30 and len(cut) <= 100

@@ -11,9 +11,11 @@ import riva.client
 from riva.client import AudioEncoding, RecognitionConfig, StreamingRecognitionConfig
 from riva.client.proto import riva_asr_pb2
 
+from client_cases import CLIPS
 from gateway_cases import CLIP, FIRST, SECOND, SPEECH, pieces, riva_client, streamed_segments, streamed_text, wav
 from nemotron_client.audio import decode_file
 from nemotron_client.gateway.riva.config import text_options
+from test_boosting import near_misses
 
 RAW = {"encoding": AudioEncoding.LINEAR_PCM, "sample_rate_hertz": 16_000}
 
@@ -107,17 +109,26 @@ def test_compressed_audio_streams(client, sdk, name, container, codec):
     assert text_of(stream(client, pieces(file), encoding=name)) == streamed_text(sdk, samples, encoding="pcm_f32le")
 
 
-def test_fields_become_the_sdks_options():
-    config = RecognitionConfig(language_code="multi", enable_separate_recognition_per_channel=True)
-    riva.client.add_word_boosting_to_config(config, ["Dashwood", "Norland Park"], 20)
-    riva.client.add_custom_configuration_to_config(config, "itn:true")
-    assert text_options(config, streaming=False) == {
-        "language": "auto",
-        "boost": ["Dashwood", "Norland Park"],
-        "channels": "separate",
-        "itn": "true",
-    }
-    assert text_options(RecognitionConfig(verbatim_transcripts=True), streaming=True)["itn"] is False
+def test_speech_contexts_are_boosted(client, sdk):
+    file, phrases = CLIPS / "en-dashwood.wav", near_misses("unified")
+    config = RecognitionConfig(custom_configuration={"boost_weight": "3"})
+    riva.client.add_word_boosting_to_config(config, phrases, 20)
+    text = text_of(client.offline_recognize(file.read_bytes(), config).results)
+    assert text == sdk.transcribe(file, boost=phrases, boost_weight=3).text != sdk.transcribe(file).text
+
+
+def test_each_channel_has_its_result(client, sdk):
+    channels = [np.frombuffer(audio[:64_000], np.int16) for audio in (FIRST, SECOND)]
+    config = RecognitionConfig(enable_separate_recognition_per_channel=True)
+    results = client.offline_recognize(wav(np.stack(channels, axis=1).tobytes(), channels=2), config).results
+    assert [(result.channel_tag, text_of([result])) for result in results] == [
+        (tag, sdk.transcribe(samples).text) for tag, samples in enumerate(channels, 1)
+    ]
+
+
+def test_only_verbatim_transcripts_overrides_the_servers_itn():
+    for verbatim, itn in ((True, False), (False, None)):
+        assert text_options(RecognitionConfig(verbatim_transcripts=verbatim), streaming=True)["itn"] is itn
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from nemotron_client.translation.translator import AsyncTranslator
 MODEL = "nemotron-asr"  # the name that is listed; a request may give any, so that only its URL need change
 
 # The SDK's options that the other APIs have no field for. Each API has some place for such extras.
-_TEXT_EXTRAS = ("endpoint_ms", "max_segment_ms", "itn", "collapse_repeats")
+_TEXT_EXTRAS = ("endpoint_ms", "max_segment_ms", "boost_weight", "itn", "collapse_repeats")
 OFFLINE_EXTRAS = (*_TEXT_EXTRAS, "channels")
 STREAM_EXTRAS = (*_TEXT_EXTRAS, "latency_ms", "context")
 

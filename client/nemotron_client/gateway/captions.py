@@ -54,7 +54,10 @@ async def subtitles(request: web.Request) -> web.Response:
     """The page keeps the segments, so that it still has its subtitles after a lost connection."""
     segments = parse(_HEARD, parse_json(await request.read())).segments
     write = to_srt if request.match_info["format"] == "srt" else to_vtt
-    return web.Response(text=await asyncio.to_thread(write, Transcript("", None, 0, segments)))
+    try:
+        return web.Response(text=await asyncio.to_thread(write, Transcript("", None, 0, segments)))
+    except OverflowError:
+        raise InvalidArgumentError("a word's time is out of range") from None
 
 
 async def connect(request: web.Request) -> web.WebSocketResponse:

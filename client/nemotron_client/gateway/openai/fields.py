@@ -2,6 +2,9 @@
 
 import re
 import textwrap
+import unicodedata
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Literal
 
 from pydantic import Field
@@ -10,7 +13,8 @@ from nemotron_client.gateway.errors import FieldError
 from nemotron_client.gateway.http import Fields, Json
 from nemotron_client.options import MAX_PHRASE_LENGTH
 
-_CLAUSE_END = re.compile(r"[,;:.!?](?:\s+|$)|,(?!\d)|\n")  # but not within Node.js or 1,000
+_CLAUSE_END = re.compile(r"""[,.](?=\s|$)|,(?!\d)|[\n;:!?¿¡()"“”„«»]""")  # but not within Node.js or 1,000
+_PLAIN_WORD = re.compile(r"\w[\w'.,-]*")
 _MAX_PROMPT_LENGTH = 20_000
 
 
@@ -31,10 +35,7 @@ class Hints(Fields):
         return self.language or None
 
     def options(self) -> Json:
-        """The models follow no instructions, but a prompt's main use, to spell terms, is what boosting does."""
-        clauses = _CLAUSE_END.split(self.prompt or "")
-        phrases = [phrase.strip() for clause in clauses for phrase in textwrap.wrap(clause, MAX_PHRASE_LENGTH)]
-        return {"language": self.spoken, "boost": [*(self.keywords or ()), *phrases] or None}
+        return {"language": self.spoken, "boost": [*(self.keywords or ()), *_phrases(self.prompt or "")] or None}
 
 
 class ServerVad(Fields):
@@ -46,6 +47,17 @@ class ServerVad(Fields):
 
     def options(self) -> Json:
         return {"endpoint_ms": self.silence_duration_ms} if self.silence_duration_ms else {}
+
+
+def _phrases(prompt: str) -> Iterator[str]:
+    """The models follow no instructions, but a prompt's main use, to spell terms, is what boosting does.
+
+    A word with a symbol is left out, since the server refuses what its model cannot write, and a prompt is any text.
+    """
+    for clause in _CLAUSE_END.split(unicodedata.normalize("NFC", prompt).replace("\u2019", "'")):
+        for plain, words in groupby(clause.split(), lambda word: bool(_PLAIN_WORD.fullmatch(word))):
+            if plain:
+                yield from textwrap.wrap(" ".join(words), MAX_PHRASE_LENGTH)
 
 
 def usage(seconds: float) -> Json:
