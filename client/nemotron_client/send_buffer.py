@@ -47,6 +47,10 @@ class SendBuffer:
     def full(self) -> bool:
         return len(self._audio) >= self._phase_bytes + self._max_steps * self._step_bytes
 
+    @property
+    def step_due(self) -> bool:
+        return len(self._audio) >= self._phase_owed + self._step_bytes
+
     def push(self, audio: bytes) -> None:
         self._audio += audio
 

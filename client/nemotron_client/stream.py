@@ -60,7 +60,8 @@ class AsyncStream:
         """Add audio of any length, then wait for as long as 10 s of it are unsent."""
         self._check_open()
         self._buffer.push(as_bytes(audio, self._options.encoding))
-        self._has_work.set()
+        if self._buffer.step_due:  # most packets complete no step, and waking the sender costs more than the rest
+            self._has_work.set()
         while self._buffer.full and not self._stopped:
             self._has_room.clear()
             await self._has_room.wait()
