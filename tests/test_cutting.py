@@ -109,3 +109,24 @@ def test_words_that_only_one_pass_heard_are_kept(deaf):
     random = np.random.default_rng(0)
     results = [listen(random, spoken * (n != deaf), start, end) for n, (start, end) in enumerate([(0, 12), (8, 20)])]
     assert stitch([Heard(0, 0, results[0]), Heard(8 * RATE, 10 * RATE, results[1])], Options())["text"] == "a b c d"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_character_is_lost_or_doubled_in_a_script_without_spaces(seed):
+    """A word is all that lies between two spaces, which come rarely or never. Both edges of a piece are misheard."""
+    random = np.random.default_rng(seed)
+    spoken = [chr(0x3041 + code) + " " * (random.random() < seed % 3 / 40) for code in random.integers(80, size=700)]
+
+    def hear(start, end):  # 7 characters a second
+        units = [*"誤" * bool(start), *spoken[7 * start + bool(start) : 7 * end - (end < 100)], *"植" * (end < 100)]
+        words, at = [], 0
+        for text in "".join(units).split():
+            words.append({"word": text, "start": at / 7, "end": (at + len(text)) / 7})
+            at += len(text)
+        return {"segments": [{"words": words}], "language": None, "duration": end - start}
+
+    places = [(0, 0, 30), (26, 28, 58), (54, 56, 86), (82, 84, 95), (91, 93, 100)]
+    result = stitch([Heard(start * RATE, at * RATE, hear(start, end)) for start, at, end in places], Options())
+    assert result["text"].replace(" ", "") == "".join(spoken).replace(" ", "")
+    times = [word[edge] for segment in result["segments"] for word in segment["words"] for edge in ("start", "end")]
+    assert (times[0], times[-1], times[::2], times[1::2]) == (0, 100, sorted(times[::2]), sorted(times[1::2]))

@@ -76,3 +76,10 @@ def test_separate_channels_are_labelled_and_overlap():
         (2.0, 3.5, "[Channel 1] Did it come?"),
     ]
     assert to_text(call) == "[Channel 1] I sent it today. Did it come?\n[Channel 0] Yes.\n"
+
+
+def test_a_sentence_without_spaces_is_split_at_its_punctuation_and_timed_by_length():
+    clauses = ["今日は天気がとても良いので、", "みんなで公園へ行きました。"] * 4
+    shown = cues(transcript(spoken("".join(clauses), seconds_per_word=27)))
+    assert [cue.text for cue in shown] == clauses
+    assert [(cue.start, cue.end) for cue in shown[:2]] == [(0, 3.5), (3.5, 6.75)]

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from nemotron_client.options import ENDPOINT_MS, MAX_SEGMENT_MS, SAMPLE_RATE, Options
 from nemotron_client.results import Json
+from nemotron_client.scripts import UNSPACED, middle_break
 
 _JITTER = 0.5  # seconds by which two passes may disagree on when a word began
+_OVERLAP_CHARACTERS, _AGREED_CHARACTERS = 64, 4  # the most that an overlap holds; the least that is more than chance
 
 
 class Heard(NamedTuple):
@@ -74,14 +77,33 @@ def _join(earlier: list[Json], later: list[Json], cut: float, earlier_end: float
         _, i, j = min(agreed)
         step = earlier[i]["start"] < cut  # the word itself comes from the pass that heard more around it
         kept, rest = earlier[: i + step], later[j + step :]
+    elif spliced := _splice(earlier, later, len(shared), cut):
+        kept, rest = spliced
     else:
         # Where one pass heard nothing, the other one's words stand on both sides of the cut.
         taken_over = next((word["start"] for word in later if _middle(word) >= cut), earlier_end)
         kept = [word for word in earlier if _middle(word) < cut or word["end"] + _JITTER <= taken_over]
-        rest = [word for word in later if not kept or _middle(word) > kept[-1]["end"]]
+        heard_until = kept[-1]["end"] if kept else -1
+        rest = [word for word in later if _middle(word) > heard_until or word["end"] > earlier_end + _JITTER]
     for word in rest if kept else ():
         word["start"], word["end"] = max(word["start"], kept[-1]["start"]), max(word["end"], kept[-1]["end"])
     return kept + rest
+
+
+def _splice(earlier: list[Json], later: list[Json], shared: int, cut: float) -> tuple[list[Json], list[Json]] | None:
+    """In a script without spaces, change over inside a word: amid the longest run of characters that both heard."""
+    tail, head = (" ".join(word["word"] for word in words) for words in (earlier, later[:shared]))
+    first, stop = max(0, len(tail) - _OVERLAP_CHARACTERS), min(len(head), _OVERLAP_CHARACTERS)
+    i, j, size = SequenceMatcher(None, tail, head, autojunk=False).find_longest_match(first, len(tail), 0, stop)
+    if size < _AGREED_CHARACTERS or not UNSPACED.search(tail, i, i + size):
+        return None
+    seam = middle_break(tail[i : i + size])
+    before, after = tail[: i + seam].split(), head[j + seam :].split()
+    *kept, a = earlier[: len(before)]
+    b, *rest = later[shared - len(after) :]
+    at = round(max(a["start"], b["start"], min(cut, a["end"], b["end"])), 3)
+    a = a | {"word": before[-1], "end": min(a["end"], at)}
+    return [*kept, a], [b | {"word": after[0], "start": at, "end": max(at, b["end"])}, *rest]
 
 
 def letters(word: Json) -> str:

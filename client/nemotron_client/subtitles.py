@@ -1,13 +1,14 @@
 """Transcripts as plain text, and as SRT and WebVTT in cues short enough to read."""
 
 import html
-import math
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 from nemotron_client.results import Transcript, Word
+from nemotron_client.scripts import UNSPACED, middle_break, middle_third, width
 
 # The usual limits of broadcast subtitles.
 LINE_CHARACTERS = 42
@@ -16,6 +17,7 @@ MAX_CUE_SECONDS = 7.0
 MIN_CUE_SECONDS = 1.0
 
 _PAUSE_SECONDS = 0.3
+_WHOLE_CHARACTERS = 8  # a word of no more is never split
 
 
 class Cue(NamedTuple):
@@ -78,17 +80,28 @@ def _sentences(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
 
 def _split(words: Sequence[Word], label: str) -> list[Sequence[Word]]:
     """Halve what is too long, at a clause or a pause near its middle. Filling each cue would strand the last word."""
-    fits = words[-1].end - words[0].start <= MAX_CUE_SECONDS and len(_lines(words, label)) <= CUE_LINES
-    if fits or len(words) == 1:
+    lines = _lines(words, label)
+    brief = words[-1].end - words[0].start <= MAX_CUE_SECONDS
+    if brief and len(lines) <= CUE_LINES and max(map(width, lines)) <= LINE_CHARACTERS:
         return [words]
+    if len(words) == 1:
+        if len(words[0].word) <= _WHOLE_CHARACTERS or not UNSPACED.search(words[0].word):
+            return [words]
+        return [group for half in _halves(words[0]) for group in _split([half], label)]
 
     def merit(cut: int) -> tuple[bool, bool, float]:
         paused = words[cut].start - words[cut - 1].end >= _PAUSE_SECONDS
         return words[cut - 1].word.endswith((",", ";", ":")), paused, -abs(cut - len(words) / 2)
 
-    third = math.ceil(len(words) / 3)
-    cut = max(range(third, len(words) - third + 1), key=merit)
+    cut = max(middle_third(len(words)), key=merit)
     return _split(words[:cut], label) + _split(words[cut:], label)
+
+
+def _halves(word: Word) -> tuple[Word, Word]:
+    """Split a sentence without spaces. Its characters share its time evenly."""
+    cut = middle_break(word.word)
+    at = word.start + (word.end - word.start) * cut / len(word.word)
+    return replace(word, word=word.word[:cut], end=at), replace(word, word=word.word[cut:], start=at)
 
 
 def _lines(words: Sequence[Word], label: str) -> list[str]:

@@ -2,12 +2,12 @@
 
 import shutil
 import sys
-import unicodedata
 from collections.abc import Iterable
 
 from nemotron_client.cli import report
 from nemotron_client.live_text import DIM, NORMAL
 from nemotron_client.results import Translation, Update
+from nemotron_client.scripts import width
 
 _ERASE_DOWN, _UP = "\r\x1b[J", "\x1b[A\r"
 
@@ -30,7 +30,7 @@ class _Track:
     def live_line(self, columns: int) -> str:
         """As much of its end as fits, since a line that wraps could not be erased."""
         tentative = _tail(self._tentative if self._text else self._tentative.lstrip(), room := columns - 9)
-        return f"{self._label:7.7} {_tail(self._text, room - _width(tentative))}{DIM}{tentative}{NORMAL}"
+        return f"{self._label:7.7} {_tail(self._text, room - width(tentative))}{DIM}{tentative}{NORMAL}"
 
     def _print(self, text: str) -> None:
         if text:
@@ -63,12 +63,8 @@ def show_translation(events: Iterable[Update | Translation], source: str, target
     return failed
 
 
-def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
-
-
 def _tail(text: str, columns: int) -> str:
     text = text[max(0, len(text) - columns) :]
-    while text and _width(text) > columns:
+    while text and width(text) > columns:
         text = text[1:]
     return text
