@@ -268,6 +268,9 @@ def fifty_centre_channels():
     return file.getvalue()
 
 
+BIG_ENDIAN_HEADER = struct.pack(
+    ">4sI8sIHHIIHH4sI", b"RIFX", 3236, b"WAVEfmt ", 16, 1, 1, 16_000, 32_000, 2, 16, b"data", 3200
+)
 BAD_FILES = {
     "an absurd layout": (fifty_centre_channels, "channel layout"),
     "no bytes": (lambda: b"", "empty"),
@@ -282,6 +285,7 @@ BAD_FILES = {
     "infinity": (lambda: encoded(np.stack([SPEECH + np.inf, SPEECH - np.inf], axis=1), FLOAT_WAV), "infinite"),
     "unscaled": (lambda: encoded(SPEECH * 32768, FLOAT_WAV), "scale float samples"),
     "unknown codec": (lambda: with_format_field(0, b"\x77\x77"), "codec is unknown"),
+    "big-endian": (lambda: BIG_ENDIAN_HEADER + bytes(range(200)) * 16, "big-endian"),
     "no channels": (lambda: with_format_field(2, bytes(2)), "corrupt"),
     "500 channels": (lambda: with_format_field(2, struct.pack("<H", 500)), "500 channels"),
     "0 Hz": (lambda: with_format_field(4, bytes(4)), "corrupt"),

@@ -13,7 +13,7 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from nemo_cases import pcm
-from nemotron_client import AsyncClient, Client, InvalidArgumentError
+from nemotron_client import AsyncClient, Client, InvalidArgumentError, UnavailableError
 from nemotron_client.cutting import cut
 from nemotron_client.results import Transcript
 from nemotron_export.speech import all_speech, read_clip
@@ -117,6 +117,7 @@ def test_limits_are_named_and_harm_no_other_request(repository, tmp_path):
     edit_config(copy, "audio_frontend", '"86400"', '"400"')
     edit_config(copy, "audio_frontend", '"4096"', '"10"')
     edit_config(copy, "audio_frontend", "count: 2", "count: 1")
+    edit_config(copy, "offline_recognizer", "max_queue_size: 4096", "max_queue_size: 1")
     with Server.on_free_ports(copy) as started, ThreadPoolExecutor() as pool:
         client = StockClient(started)
         for data, options in [(wav(speech(401)), {}), (pcm(speech(401)), RAW)]:
@@ -129,7 +130,20 @@ def test_limits_are_named_and_harm_no_other_request(repository, tmp_path):
         wait_for_pieces(client, 1)
         with pytest.raises(InferenceServerException, match=r"UNAVAILABLE: .*max_waiting_megabytes"):
             client.transcribe(data)
-        assert first.result() == client.transcribe(data)
+        expected = first.result()
+
+        async def crowd_a_long_one():
+            async with AsyncClient(started.grpc_url, retries=0) as sdk:
+                long, outcomes = asyncio.create_task(sdk.transcribe(data)), []
+                for _ in range(5):
+                    burst = (sdk.transcribe(SHORT, **RAW) for _ in range(40))
+                    outcomes += await asyncio.gather(*burst, return_exceptions=True)
+                return await long, outcomes
+
+        long, outcomes = asyncio.run(crowd_a_long_one())
+        assert long == Transcript.from_wire(expected)
+        assert {type(outcome) for outcome in outcomes} == {Transcript, UnavailableError}
+        assert all("queue size" in str(outcome) for outcome in outcomes if isinstance(outcome, Exception))
 
         spoilt = speech(100).copy()
         spoilt[-5] = np.nan

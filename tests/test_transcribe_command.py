@@ -52,6 +52,28 @@ def test_a_folder_is_mirrored_past_a_bad_file(url, capsys):
     assert (out, err.count("\n"), err.startswith("nemotron-asr: in/b.wav: ")) == ("", 1, True)
 
 
+def test_a_subfolder_that_cannot_be_read_fails_alone(url, capsys, monkeypatch):
+    place("in/lost+found/a.wav", "in/z.wav")
+    listing = Path.iterdir  # no mode would keep root out
+
+    def iterdir(folder):
+        if folder.name == "lost+found":
+            raise PermissionError
+        return listing(folder)
+
+    monkeypatch.setattr(Path, "iterdir", iterdir)
+    assert main(["transcribe", url, "in"]) == 1
+    out, err = capsys.readouterr()
+    assert (out, err.startswith("nemotron-asr: in/lost+found: ")) == (f"{offline_text(CLIP.stem)}\n", True)
+
+
+@pytest.mark.parametrize("row", [{"audio_filepath": "\ud800"}, {"lang": "fran\udce7ais"}])
+def test_an_absurd_row_is_named(url, capsys, row):
+    write_manifest("m.json", {"audio_filepath": str(CLIP)} | row)
+    assert main(["transcribe", url, "m.json"]) == 1
+    assert capsys.readouterr().err.startswith("nemotron-asr: m.json, line 1: ")
+
+
 def test_a_manifest_gives_each_row_its_part_and_language(server, url, capsys):
     place("set/a.wav")
     part = {"audio_filepath": "a.wav", "offset": 1, "duration": 1.5}

@@ -1,6 +1,7 @@
 """NeMo manifests: a JSON object a line, each naming a recording or a part of one."""
 
 import json
+import os
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -86,7 +87,7 @@ def _entry(manifest: Path, line: int, text: str) -> Entry:
         row = json.loads(text)
     except json.JSONDecodeError as error:
         raise ValueError(f"not JSON ({error.msg})") from None
-    if not isinstance(row, dict) or not (path := _string(row, "audio_filepath")) or "\0" in path:
+    if not isinstance(row, dict) or not (path := _string(row, "audio_filepath")) or b"\0" in os.fsencode(path):
         raise ValueError('a row must be an object with a path in "audio_filepath"')
     return Entry(
         manifest,

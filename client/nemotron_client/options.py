@@ -122,7 +122,7 @@ def _one_of(value: object, choices: tuple[str, ...]) -> object:
 
 
 def _language(value: object) -> str:
-    if not isinstance(value, str):
+    if not (isinstance(value, str) and value.isprintable()):  # gRPC cannot send what is not Unicode
         raise ValueError("a code or name such as de, de-DE or German")
     return value
 

@@ -32,8 +32,7 @@ class Source(NamedTuple):
 def find_sources(path: Path) -> list[Source]:
     """Return a manifest's rows, the audio and video at any depth in a folder, or else the file itself."""
     if path.is_dir():
-        suffixes = _MEDIA_SUFFIXES.split()
-        if not (found := [Source(file, path) for file in _walk(path) if file.suffix.lower() in suffixes]):
+        if not (found := [Source(file, path) for file in _walk(path)]):
             raise InvalidArgumentError(f"{path} holds no audio or video files")
         return found
     if path.suffix.lower() in _MANIFEST_SUFFIXES:
@@ -69,9 +68,18 @@ def _absolute(path: Path) -> Path:
 
 
 def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Unlike rglob, this follows links and fails on a folder that it cannot read, so that no recording is missed."""
+    """Unlike rglob, this follows links. A subfolder that cannot be read is yielded, to fail as a bad file does."""
     if (real := folder.resolve()) in above:
         return
-    for path in sorted(folder.iterdir()):
-        if not path.name.startswith("."):
-            yield from _walk(path, above | {real}) if path.is_dir() else [path]
+    try:
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError:
+        if not above:
+            raise
+        yield folder
+        return
+    for path in paths:
+        if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where it may not look
+            yield from _walk(path, above | {real})
+        elif path.suffix.lower() in _MEDIA_SUFFIXES.split():
+            yield path

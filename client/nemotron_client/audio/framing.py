@@ -28,7 +28,9 @@ def undecodable(reason: str) -> InvalidArgumentError:
 
 
 def truncated() -> InvalidArgumentError:
-    return InvalidArgumentError("the file is truncated: it ends before its audio does; send all of it")
+    return InvalidArgumentError(
+        "the file is truncated: it ends before its audio does; send all of it, or re-encode it if it was cut on purpose"
+    )
 
 
 def damaged(where: str) -> InvalidArgumentError:
@@ -90,7 +92,6 @@ class _Chunks(NamedTuple):
 
 
 _WAV = _Chunks("wav", 12, struct.Struct("<4sI"), False, 2, (b"data",))
-_BIG_ENDIAN_WAV = _WAV._replace(header=struct.Struct(">4sI"))
 _AIFF = _Chunks("aiff", 12, struct.Struct(">4sI"), False, 2, (b"SSND",))
 _AVI = _Chunks("avi", 0, struct.Struct("<4sI"), False, 2, (b"RIFF",))
 _CAF = _Chunks("caf", 8, struct.Struct(">4sQ"), False, 1, (b"data", b"pakt"))
@@ -120,11 +121,13 @@ def _chunked(span: Span, layout: _Chunks) -> Iterator[Span]:
     yield span.cut(0, span.size, layout.container)
 
 
-def _wav(span: Span, layout: _Chunks) -> Iterator[Span]:
-    at, length = next(((at, length) for name, at, length in _chunks(span, layout) if name == b"data"), (0, 0))
+def _wav(span: Span) -> Iterator[Span]:
+    kind, file_length = _WAV.header.unpack(span.at(0, 8))
+    if kind == b"RIFX":  # FFmpeg follows its header, and then reads the samples as little-endian: as noise
+        raise InvalidArgumentError("the file is a big-endian WAV (RIFX); rewrite it with: sox FILE -L new.wav")
+    at, length = next(((at, length) for name, at, length in _chunks(span, _WAV) if name == b"data"), (0, 0))
     if not at:
         raise damaged("its header")
-    kind, file_length = layout.header.unpack(span.at(0, 8))
     if kind in (b"RF64", b"BW64"):
         file_length, length = (int.from_bytes(span.at(field, 8), "little") for field in (20, 28))
     # Some programs put the length of the whole file where that of the samples belongs.
@@ -354,8 +357,7 @@ _Follower = Callable[[Span], Iterator[Span]]
 _SIGNED: dict[re.Pattern[bytes], _Follower] = {
     re.compile(signature, re.S): follow
     for signature, follow in (
-        (rb"(RIFF|RF64|BW64)....WAVE", partial(_wav, layout=_WAV)),
-        (rb"RIFX....WAVE", partial(_wav, layout=_BIG_ENDIAN_WAV)),
+        (rb"(RIFF|RIFX|RF64|BW64)....WAVE", _wav),
         (rb"RIFF....AVI ", partial(_chunked, layout=_AVI)),
         (rb"FORM....AIF[FC]", partial(_chunked, layout=_AIFF)),
         (rb"caff\0\x01", partial(_chunked, layout=_CAF)),
