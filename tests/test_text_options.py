@@ -112,6 +112,7 @@ def test_collapse_keeps_times_and_the_channel():
         ("A twenty-five-year-old turned twenty. Five left", "A 25-year-old turned 20. Five left"),
         ("İ thirty percent forty percent", "İ 30 % 40 %"),
         ("At twenty one I paid twenty five a month for B twenty", "At 21 I paid 25 a month for B 20"),
+        ("You may first pay on May first", "You may first pay on May 1"),
         ("First wait a second, Mister Smith, for example look at the dot on it", None),
         ('"Hi" -- a--b back\\slash a[2]b it\'s 25% 3.5 GHz 1,000 $5 ⁇ tokens { x …', None),
     ],

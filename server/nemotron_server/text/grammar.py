@@ -23,6 +23,8 @@ _NUMBER = re.compile(r"(?!tokens \{ electronic ).*\d")
 _SMALL_NUMBER = re.compile(r'tokens \{ (cardinal|ordinal) \{ integer: "\d"( morphosyntactic_features: "[^"]*")? +\}')
 # English would join a lone letter to a number, as a serial: "twenty five a month" to "205a month". So it sees none.
 _LONE_LETTER = re.compile(r"(?<!\S)(?:(?P<kept>[ap] m|a hundred|o)|[a-z])(?!\S)")
+# Without its capital this is no month: "you may first ask".
+_MAY = re.compile(r"\bmay(?= (first|second)\b)")
 
 
 class Span(NamedTuple):
@@ -40,6 +42,7 @@ class Grammar:
 
     def spans(self, text: str) -> Iterator[Span]:
         """Find the numbers, dates and amounts in words that have no punctuation between them."""
+        text = _MAY.sub("___", text) if self._english else text
         spoken = "".join(character.lower()[0] for character in text)  # one for one, so that positions carry over
         if self._english:  # its grammar knows "twenty five" but not "twenty-five"
             spoken = _LONE_LETTER.sub(lambda match: match["kept"] or "_", spoken.replace("-", " "))
