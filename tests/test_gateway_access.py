@@ -1,5 +1,6 @@
 """Who may call the gateway, how much, and what happens when a client, the server or the gateway goes away."""
 
+import base64
 import json
 import socket
 import time
@@ -129,6 +130,17 @@ def test_connections_are_limited_over_all_protocols(strict_gateway):
         with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
             recognize(strict_gateway)
     assert soon(lambda: transcribe(strict_gateway), openai.InternalServerError) == offline_text(CLIP.stem)
+
+
+def test_pings_are_answered_while_the_server_works_off_a_backlog(gateway):
+    minutes = base64.b64encode(100 * FIRST).decode()
+    with open_socket(gateway, "/v1/realtime?latency_ms=160") as connection:
+        connection.send(json.dumps({"type": "input_audio_buffer.append", "audio": minutes}))
+        connection.send("an error, once its turn has come")
+        assert connection.ping().wait(60)
+        with pytest.raises(TimeoutError):
+            while True:
+                assert json.loads(connection.recv(timeout=0))["type"] != "error"
 
 
 @contextmanager

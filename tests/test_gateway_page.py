@@ -55,7 +55,8 @@ def drop(page, name, content):
     page.dispatch_event("main", "drop", {"dataTransfer": transfer})
 
 
-def test_the_microphone_gives_the_sdks_captions_of_what_it_sent(page, gateway, sdk):
+def test_the_microphone_gives_the_sdks_captions_of_what_it_sent(page, gateway, gateway_llm, sdk, monkeypatch):
+    monkeypatch.setattr(gateway_llm, "translate", lambda text: "one two three")
     sent, requested = [], []
     page.on("websocket", lambda socket: socket.on("framesent", lambda frame: sent.append(frame)))
     page.on("request", lambda request: requested.append(request.url))
@@ -74,13 +75,10 @@ def test_the_microphone_gives_the_sdks_captions_of_what_it_sent(page, gateway, s
     assert 0.2 < np.frombuffer(audio, np.int16).std() / samples_of(CLIP.stem).std() < 5
     segments = streamed_segments(sdk, audio, sample_rate=rate, language="de", latency_ms=560)
     assert lines(page) == [segment.text for segment in segments]
-    assert letters(lines(page, "translation")) == letters(lines(page)).upper()
+    # Where tentative words came to nothing, a line keeps only what had been committed.
+    assert {"one two three"} <= set(lines(page, "translation")) <= {"one", "one two", "one two three"}
     assert downloaded(page, "SRT") == ("captions.srt", to_srt(Transcript("", None, 0, segments)))
     assert all(url.startswith(gateway.http_url) for url in requested)
-
-
-def letters(texts):
-    return "".join(filter(str.isalnum, "".join(texts)))
 
 
 def test_a_dropped_file_gives_the_sdks_transcript_and_markup_stays_text(page, gateway, gateway_llm, sdk, monkeypatch):

@@ -10,14 +10,14 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import aclosing, suppress
 from dataclasses import asdict
 
-from aiohttp import WSMsgType, web
+from aiohttp import web
 from pydantic import TypeAdapter
 
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.gateway.backend import Backend
-from nemotron_client.gateway.http import BACKEND, Fields, Json, error_object, parse, parse_json, serve_socket
+from nemotron_client.gateway.http import BACKEND, Fields, Json, error_object, parse, parse_json
 from nemotron_client.gateway.open_segment import open_text
-from nemotron_client.gateway.tasks import first_of
+from nemotron_client.gateway.sockets import Messages, serve_socket
 from nemotron_client.results import Segment, Transcript, Translation, Update
 from nemotron_client.subtitles import to_srt, to_vtt
 from nemotron_client.translation.prompts import RIVA_LANGUAGES
@@ -63,37 +63,26 @@ async def subtitles(request: web.Request) -> web.Response:
 async def connect(request: web.Request) -> web.WebSocketResponse:
     return await serve_socket(
         request,
-        lambda socket: _caption(socket, request.app[BACKEND]),
+        lambda messages, socket: _caption(messages, socket, request.app[BACKEND]),
         lambda error: {"type": "error", "error": error_object(error)},
     )
 
 
-async def _caption(socket: web.WebSocketResponse, backend: Backend) -> None:
-    if (message := await socket.receive()).type != WSMsgType.TEXT:
-        raise InvalidArgumentError("the first message must be the request, in JSON")
-    asked = parse(_REQUEST, parse_json(message.data))
-    audio: asyncio.Queue[bytes] = asyncio.Queue(1)
+async def _caption(messages: Messages, socket: web.WebSocketResponse, backend: Backend) -> None:
+    asked = parse(_REQUEST, parse_json(await anext(messages)))
+    if asked.sample_rate is None:
+        updates = _transcribe_file(backend, _audio(messages), asked.language)
+    else:
+        updates = backend.client.transcribe_stream(_audio(messages), **asked.model_dump(exclude={"translate_to"}))
+    async with aclosing(updates), aclosing(_translated(backend, updates, asked)) as events:
+        await _send_events(socket, events)
 
-    async def receive() -> None:
-        """Goes on after the audio has ended, to notice a page that closes the socket."""
-        async for message in socket:
-            if message.type != WSMsgType.BINARY:
-                return
-            await audio.put(message.data)
 
-    async def chunks() -> AsyncIterator[bytes]:
-        while chunk := await audio.get():
-            yield chunk
-
-    async def report() -> None:
-        if asked.sample_rate is None:
-            updates = _transcribe_file(backend, chunks(), asked.language)
-        else:
-            updates = backend.client.transcribe_stream(chunks(), **asked.model_dump(exclude={"translate_to"}))
-        async with aclosing(updates), aclosing(_translated(backend, updates, asked)) as events:
-            await _send_events(socket, events)
-
-    await first_of(receive(), report())
+async def _audio(messages: Messages) -> AsyncIterator[bytes]:
+    while message := await anext(messages):
+        if isinstance(message, str):
+            raise InvalidArgumentError("audio must come in binary messages")
+        yield message
 
 
 async def _transcribe_file(

@@ -1,7 +1,6 @@
 """What the HTTP and WebSocket handlers share: the guard in front of them, errors in OpenAI's shape, and parsing."""
 
 import json
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -13,7 +12,6 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from nemotron_client.errors import AsrError, InvalidArgumentError
 from nemotron_client.gateway.backend import Backend
 from nemotron_client.gateway.errors import FieldError
-from nemotron_client.gateway.limits import QUIET_SECONDS
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -87,26 +85,6 @@ def guarded(handler: Handler) -> Handler:
             return await handler(request)
 
     return checked
-
-
-async def serve_socket(
-    request: web.Request,
-    talk: Callable[[web.WebSocketResponse], Awaitable[None]],
-    failure: Callable[[AsrError], Json],
-) -> web.WebSocketResponse:
-    """Run `talk` on a new WebSocket. If it fails, send `failure` and close with a code that says whose fault it was."""
-    # Audio hardly compresses, and trying would cost more than everything else that is done to a packet.
-    socket = web.WebSocketResponse(
-        protocols=["realtime"], heartbeat=QUIET_SECONDS, compress=False, max_msg_size=MAX_MESSAGE_BYTES
-    )
-    await socket.prepare(request)
-    with suppress(ConnectionResetError):  # the client has gone
-        try:
-            await talk(socket)
-        except AsrError as error:
-            await socket.send_json(failure(error))
-            await socket.close(code={"INTERNAL": 1011, "UNAVAILABLE": 1013}.get(error.code, 1008))
-    return socket
 
 
 def _authorization(request: web.Request) -> str:

@@ -36,7 +36,7 @@ class Limits:
 
     @contextmanager
     def upload(self) -> Iterator[Callable[[int], None]]:
-        """Yield a function to call with the size of each piece, before keeping it."""
+        """Yield a function to call with the size of each piece, before keeping it. Less than 0 gives some back."""
         held = 0
 
         def hold(size: int) -> None:

@@ -4,14 +4,15 @@ import asyncio
 import base64
 from typing import get_args
 
-from aiohttp import WSMsgType, web
+from aiohttp import web
 
 from nemotron_client.errors import AsrError, InvalidArgumentError
 from nemotron_client.gateway.backend import STREAM_EXTRAS, Backend, extra_options
 from nemotron_client.gateway.errors import FieldError
-from nemotron_client.gateway.http import BACKEND, Json, error_object, parse_json, serve_socket
+from nemotron_client.gateway.http import BACKEND, Json, error_object, parse_json
 from nemotron_client.gateway.openai.session import Delay, Session, from_beta
 from nemotron_client.gateway.openai.turns import Turns, new_id
+from nemotron_client.gateway.sockets import Messages, serve_socket
 from nemotron_client.gateway.tasks import first_of
 from nemotron_client.stream import AsyncStream
 
@@ -21,7 +22,9 @@ async def connect(request: web.Request) -> web.WebSocketResponse:
     extras = extra_options(query, STREAM_EXTRAS)
     beta = "realtime=v1" in request.headers.get("OpenAI-Beta", "")
     return await serve_socket(
-        request, lambda socket: _Connection(socket, request.app[BACKEND], extras, beta).run(), _error_event
+        request,
+        lambda messages, socket: _Connection(socket, request.app[BACKEND], extras, beta).run(messages),
+        _error_event,
     )
 
 
@@ -33,21 +36,19 @@ class _Connection:
         self._unread: asyncio.Queue[AsyncStream] = asyncio.Queue()
         self._has_audio = False  # since the last commit
 
-    async def run(self) -> None:
+    async def run(self, messages: Messages) -> None:
         await self._send_session("created")
         try:
-            await first_of(self._receive(), self._report())
+            await first_of(self._receive(messages), self._report())
         finally:
             if self._stream:
                 await self._stream.close()
 
-    async def _receive(self) -> None:
-        async for message in self._socket:
-            if message.type == WSMsgType.ERROR:
-                return
+    async def _receive(self, messages: Messages) -> None:
+        async for message in messages:
             event: Json = {}
             try:
-                await self._handle(event := parse_json(message.data))
+                await self._handle(event := parse_json(message))
             except FieldError as error:  # the event changed nothing, and the session goes on
                 await self._socket.send_json(_error_event(error, event.get("event_id")))
 
