@@ -29,7 +29,7 @@ class Source:
     """A checkpoint, with what every backend needs from it worked out once."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self.name, self.config = checkpoint.name, checkpoint.config
+        self.name, self.config, self.sha256 = checkpoint.name, checkpoint.config, checkpoint.sha256
         self.window, self.filters = checkpoint.tensors[WINDOW], checkpoint.tensors[FILTERS][0]
         self.weights: dict[str, Tensor] = fold(checkpoint)
 
@@ -86,7 +86,7 @@ def require_precision(backend: Backend, precision: Precision, device: torch.devi
 
 def write_bundle(source: Source, path: Path, backend: Backend, precision: Precision, device: torch.device) -> Bundle:
     """Write the bundle and verify it on `device`. If that fails, nothing is left at `path`."""
-    bundle = Bundle(path, source.name, backend, precision, source.config)
+    bundle = Bundle(path, source.name, backend, precision, source.config, source.sha256)
     weights = source.weights_for(precision)
     try:
         bundle.save(source.window, source.filters, source.reference)

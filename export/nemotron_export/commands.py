@@ -44,6 +44,18 @@ def register(subparsers: Subparsers) -> None:
     parser.add_argument(
         "--prefix", type=_prefix, default="", help="put before every model's name, as in hr_asr_offline"
     )
+    parser.add_argument(
+        "--layout",
+        choices=["embedded", "native"],
+        default="embedded",
+        help="native makes the encoder a model on Triton's own backend, which both modes share (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--python-env",
+        type=_environment,
+        metavar="PATH",
+        help="the server's path to an environment with this package, for a Triton whose own Python lacks it",
+    )
     parser.add_argument("--max-streams", type=_count, metavar="N", help="per instance (default: 512 on a GPU, else 64)")
     parser.add_argument(
         "--languages",
@@ -65,6 +77,12 @@ def _prefix(text: str) -> str:
     return text
 
 
+def _environment(text: str) -> str:
+    if not re.fullmatch(r"/[A-Za-z0-9_./-]+", text):  # Triton puts it in a shell command, unquoted
+        raise ArgumentTypeError("use an absolute path of letters, digits, '_', '.' and '-'")
+    return text
+
+
 def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError("use a whole number of at least 1")
@@ -76,7 +94,7 @@ def _export(args: Namespace) -> None:
     from nemotron_export.repository import Plan
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the staged files are removed
-    plan = Plan(args.modes, args.prefix, args.max_streams)
+    plan = Plan(args.modes, args.prefix, args.max_streams, args.layout == "native", args.python_env)
     export(args.model, args.output, args.backend, args.precision, plan, args.languages)
 
 

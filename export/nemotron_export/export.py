@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 import torch
 
+from nemotron_client.errors import AsrError
 from nemotron_export.backends import CPU, Source, device_for, refill_engines, require_precision, write_bundle
 from nemotron_export.checkpoints import read_checkpoint
 from nemotron_export.errors import ExportError
@@ -15,6 +16,7 @@ from nemotron_export.publish import staging
 from nemotron_export.repository import Mode, Plan, find_bundles
 from nemotron_server.bundle import Bundle
 from nemotron_server.config import Backend, Precision
+from nemotron_server.native import is_native, require_tritons_tensorrt, select_engine
 from nemotron_server.selfcheck import VerificationError
 
 _BOTH_MODES = Plan(get_args(Mode))
@@ -30,13 +32,18 @@ def export(
 ) -> None:
     """Write `model` into `repository`. Whatever is there stays as it is until the new models have been verified."""
     plan.check_target(repository)
-    candidates = list(_candidates(backend, precision))
+    candidates = list(_candidates(backend, precision, plan.native))
     with staging(repository) as staged:
         with step(f"Reading {model}"):
             source = Source(read_checkpoint(model, languages))
+        if plan.native and source.config.cache_aware:
+            raise ExportError(
+                f"{source.name} is cache-aware, and the native layout would copy every stream's caches to the "
+                "encoder at each step; leave out --layout"
+            )
         for name, device, precisions in candidates:
             try:
-                bundle = _first_verified(source, plan.bundle_path(staged), name, device, precisions)
+                bundle = _first_verified(source, plan.bundle_path(staged, source.sha256), name, device, precisions)
                 break
             except OSError:
                 raise  # a full disk is no reason to try another backend
@@ -56,26 +63,36 @@ def build(repository: Path, if_missing: bool = False) -> None:
     for bundle in find_bundles(repository):
         if bundle.backend != "tensorrt":
             say(f"{bundle.name} was exported for the {bundle.backend} backend, which needs no engines")
-        elif if_missing and bundle.engines_path(device_for("tensorrt")).is_dir():
+            continue
+        device = device_for("tensorrt")
+        if is_native(bundle):
+            require_tritons_tensorrt()
+        if if_missing and bundle.engines_path(device).is_dir():
             say(f"{bundle.name} already has engines for this machine")
         else:
-            refill_engines(bundle, device_for("tensorrt"))
+            refill_engines(bundle, device)
+        if is_native(bundle):
+            select_engine(bundle, device)
 
 
 def _candidates(
-    backend: Backend | Literal["auto"], precision: Precision | Literal["auto"]
+    backend: Backend | Literal["auto"], precision: Precision | Literal["auto"], native: bool
 ) -> Iterator[tuple[Backend, torch.device, list[Precision]]]:
     """Yield the backends to try, best first, each with its device and its precisions."""
     names: Sequence[Backend] = get_args(Backend) if backend == "auto" else [backend]
     usable = False
     for name in names:
         try:
+            if native and name == "torch":
+                raise ExportError("the native layout needs the tensorrt or onnx backend")
             device = CPU if (name, precision) == ("onnx", "int8") else device_for(name)
             if backend == "auto" and name == "torch" and device.type != "cuda":
                 raise ExportError("there is no GPU, and ONNX Runtime is faster on a CPU")
+            if native and name == "tensorrt":
+                require_tritons_tensorrt()
             if precision != "auto":
                 require_precision(name, precision, device)
-        except ExportError as error:
+        except AsrError as error:
             if name == names[-1] and not usable:
                 raise
             say(f"Passing over {name}: {error}")

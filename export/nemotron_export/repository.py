@@ -1,7 +1,8 @@
 """Fills a copy of model_repository/ and publishes it."""
 
 import os
-from collections.abc import Collection
+import zlib
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
@@ -14,6 +15,7 @@ from nemotron_export.progress import say
 from nemotron_export.publish import STAGING, swap_in, uninterrupted
 from nemotron_server.bundle import Bundle
 from nemotron_server.description import MANIFEST
+from nemotron_server.native import ENCODER, select_engine
 
 Mode = Literal["offline", "streaming"]
 
@@ -22,7 +24,8 @@ _MODELS: dict[Mode, tuple[str, ...]] = {
     "offline": ("offline_recognizer", "audio_frontend", "asr_offline"),
     "streaming": ("streaming_recognizer", "asr_streaming"),
 }
-_BUNDLE = "1/bundle"
+_BUNDLE = "bundle"
+_MANIFESTS = f"*/{_BUNDLE}/{MANIFEST}"  # within a model's folder
 # The wheel carries the templates inside this package; a checkout keeps them at its root.
 _PACKAGED = Path(__file__).with_name("model_repository")
 _TEMPLATES = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "model_repository"
@@ -35,19 +38,26 @@ class Plan:
     modes: Collection[Mode]
     prefix: str = ""
     max_streams: int | None = None
+    native: bool = False  # whether the encoder is a model of its own
+    python_env: str | None = None  # where our package is installed, if Triton's Python lacks it
 
     @property
     def models(self) -> list[str]:
         """The first one holds the bundle, which both recognizers read."""
-        return [model for mode, models in _MODELS.items() if mode in self.modes for model in models]
+        asked = [model for mode, models in _MODELS.items() if mode in self.modes for model in models]
+        return [ENCODER, *asked] if self.native else asked
 
-    def bundle_path(self, root: Path) -> Path:
-        return root / (self.prefix + self.models[0]) / _BUNDLE
+    def bundle_path(self, root: Path, sha256: Mapping[str, str] | None = None) -> Path:
+        """The native encoder's version is drawn from the checkpoint's hash."""
+        version = 1 + zlib.crc32("".join(sha256.values()).encode()) if self.native and sha256 else 1
+        return root / (self.prefix + self.models[0]) / str(version) / _BUNDLE
 
     def check_target(self, repository: Path) -> None:
         """Refuse to replace folders that no export wrote."""
         taken = [path for path in self._folders(repository) if path.exists()]
-        if taken and not any((path / _BUNDLE / MANIFEST).exists() for path in taken):
+        if any(map(_holds_bundle, taken)):
+            taken = [path for path in taken if path.name == self.prefix + ENCODER and not _holds_bundle(path)]
+        if taken:
             raise ExportError(f"{taken[0]} exists and is not an exported model; choose another folder or a --prefix")
 
     def write_models(self, root: Path, bundle: Bundle, device: torch.device) -> None:
@@ -56,7 +66,7 @@ class Plan:
         max_streams = self.max_streams or (512 if gpu else 64)
         values = {
             "prefix": self.prefix,
-            "bundle": f"../{self.prefix}{self.models[0]}/{_BUNDLE}",
+            "bundle": self.bundle_path(Path(".."), bundle.sha256),
             "kind": "KIND_GPU" if gpu else "KIND_CPU",
             "frontends": 8 if gpu else 2,
             # For each front end. On a CPU a short request waits for all the pieces ahead of it.
@@ -68,13 +78,22 @@ class Plan:
             "candidates": max(65_536, 8 * max_streams),
             "language": "auto" if not prompts or "auto" in prompts else next(iter(prompts)),
         }
+        if self.native:
+            from nemotron_export.native_config import encoder_values
+
+            values |= encoder_values(bundle, device)
+        values["environment"] = _parameter("EXECUTION_ENV_PATH", self.python_env)
+        values["encoder"] = _parameter("encoder", self.prefix + ENCODER if self.native else None)
         for model in self.models:
             folder = root / (self.prefix + model)
-            (folder / "1").mkdir(parents=True, exist_ok=True)
+            if model != ENCODER:
+                (folder / "1").mkdir(parents=True, exist_ok=True)
             for file in ("config.pbtxt", "1/model.py"):
                 if (template := _TEMPLATES / model / file).exists():
                     text = Template(template.read_text(encoding="utf-8")).substitute(values)
                     (folder / file).write_text(text, encoding="utf-8")
+        if self.native and bundle.backend == "tensorrt":
+            select_engine(bundle, device)
 
     def publish(self, staged: Path, repository: Path) -> None:
         """Replace this prefix's models with the staged ones. Other models in the repository are left alone."""
@@ -87,14 +106,24 @@ class Plan:
                     swap_in(staged / target.name, target)
                 elif target.exists():
                     target.rename(staged / target.name)
-                    say(f"Removed {target.name}, since its mode was not asked for")
+                    say(f"Removed {target.name}, since it was not asked for")
 
     def _folders(self, root: Path) -> list[Path]:
-        return [root / (self.prefix + model) for models in _MODELS.values() for model in models]
+        folders = [root / (self.prefix + model) for models in _MODELS.values() for model in models]
+        encoder = root / (self.prefix + ENCODER)
+        return [encoder, *folders] if self.native or _holds_bundle(encoder) else folders
+
+
+def _holds_bundle(model: Path) -> bool:
+    return any(model.glob(_MANIFESTS))
+
+
+def _parameter(key: str, value: str | None) -> str:
+    return f'\nparameters {{ key: "{key}" value {{ string_value: "{value}" }} }}' if value else ""
 
 
 def find_bundles(repository: Path) -> list[Bundle]:
-    bundles = [Bundle.open(path.parent) for path in sorted(repository.glob(f"*/{_BUNDLE}/{MANIFEST}"))]
+    bundles = [Bundle.open(path.parent) for path in sorted(repository.glob(f"*/{_MANIFESTS}"))]
     if not bundles:
         raise ExportError(f"{repository} holds no exported model")
     return bundles

@@ -1,6 +1,6 @@
 """The exported model on disk, and how it becomes a recognizer.
 
-model.json             the format version, the checkpoint's name, the backend, the precision and the ModelConfig
+model.json             the format version, the checkpoint's name and hash, the backend, precision and ModelConfig
 features.npz           the STFT window and the mel filters
 reference.npz          speech, and what the fp32 network makes of it
 weights.safetensors    for the torch backend
@@ -45,14 +45,31 @@ class Bundle(Description):
 
         return self.path / "engines" / engine_key(device)
 
+    def cached_engines(self, device: torch.device) -> Path:
+        if not (folder := self.engines_path(device)).is_dir():
+            raise AsrError(f"there are no engines for {folder.name}; run `nemotron-asr build REPO` on this machine")
+        return folder
+
     def reference(self) -> Reference:
         return Reference.load(self.path / "reference.npz")
 
-    def recognizer(self, device: torch.device, threads: int, slots: int = 0, engines: Path | None = None) -> Recognizer:
-        """Load the network. `engines` stands in for the cache, so that new ones can be checked before they join it."""
-        return Recognizer(self.config, self._executor(device, threads, slots, engines), self.precision)
+    def recognizer(
+        self,
+        device: torch.device,
+        threads: int,
+        slots: int = 0,
+        engines: Path | None = None,
+        encoder: Session | None = None,
+    ) -> Recognizer:
+        """Load the network, or with `encoder` all the rest of it.
 
-    def _executor(self, device: torch.device, threads: int, slots: int, engines: Path | None) -> Executor:
+        `engines` stands in for the cache, so that new ones can be checked before they join it.
+        """
+        return Recognizer(self.config, self._executor(device, threads, slots, engines, encoder), self.precision)
+
+    def _executor(
+        self, device: torch.device, threads: int, slots: int, engines: Path | None, encoder: Session | None
+    ) -> Executor:
         with np.load(self.path / "features.npz") as stored:
             window, filters = (torch.from_numpy(stored[key]).to(device) for key in ("window", "filters"))
         features = MelFeatures(self.config, window, filters)
@@ -72,17 +89,15 @@ class Bundle(Description):
             def open_graph(name: GraphName) -> Session:
                 return OnnxSession(self.graph_path(name), device, threads)
 
-            return graph_executor(features, open_graph, DTYPES[self.precision], slots, capturable=False)
+            return graph_executor(features, open_graph, DTYPES[self.precision], slots, False, encoder)
 
         from nemotron_server.executors.tensorrt_engine import CAPTURABLE, TensorRTSession
 
         if device.type != "cuda":
             raise AsrError("the tensorrt backend needs a GPU, and this instance has none")
-        folder = engines or self.engines_path(device)
-        if not folder.is_dir():
-            raise AsrError(f"there are no engines for {folder.name}; run `nemotron-asr build REPO` on this machine")
+        folder = engines or self.cached_engines(device)
 
         def open_engine(name: GraphName) -> Session:
             return TensorRTSession(folder / f"{name}.plan", device, captured=CAPTURABLE and name != "encoder")
 
-        return graph_executor(features, open_engine, DTYPES[self.precision], slots, capturable=CAPTURABLE)
+        return graph_executor(features, open_engine, DTYPES[self.precision], slots, CAPTURABLE, encoder)

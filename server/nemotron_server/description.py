@@ -1,7 +1,7 @@
 """A bundle's model.json. It is read without torch, which the front end does not load."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -19,14 +19,16 @@ class Description:
     backend: Backend
     precision: Precision
     config: ModelConfig
+    sha256: dict[str, str] = field(default_factory=dict)  # of the checkpoint's weight files, by name
 
     @classmethod
     def open(cls, path: Path) -> Self:
         manifest = json.loads((path / MANIFEST).read_bytes())
         if manifest["format"] > FORMAT:
             raise AsrError(f"the repository has format {manifest['format']}; upgrade nemotron-asr-triton to serve it")
+        config = ModelConfig(**manifest["config"])
         return cls(
-            path, manifest["name"], manifest["backend"], manifest["precision"], ModelConfig(**manifest["config"])
+            path, manifest["name"], manifest["backend"], manifest["precision"], config, manifest.get("sha256", {})
         )
 
     def write(self) -> None:

@@ -1,6 +1,8 @@
 """Reads a checkpoint without NeMo or transformers, and without running anything in it."""
 
+import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from nemotron_export.checkpoints.checkpoint import Checkpoint
@@ -11,7 +13,7 @@ def read_checkpoint(model: str, languages: Sequence[str] | None = None) -> Check
     """`model` is a .nemo file, a transformers folder or a hub name. `languages` narrows the prompts served."""
     # Imported here because seeded checkpoints are made on hosts that have none of these readers' libraries.
     from nemotron_export.checkpoints.nemo_format import read_nemo
-    from nemotron_export.checkpoints.transformers_format import read_transformers
+    from nemotron_export.checkpoints.transformers_format import read_transformers, weight_files
     from nemotron_export.hub import fetch
 
     path = Path(model)
@@ -21,4 +23,10 @@ def read_checkpoint(model: str, languages: Sequence[str] | None = None) -> Check
         name, path = model, fetch(model)
     else:
         raise CheckpointError(f"{model} does not exist; give a .nemo file, a transformers folder or a hub name")
-    return read_transformers(path, name, languages) if path.is_dir() else read_nemo(path, name, languages)
+    read, files = (read_transformers, weight_files(path)) if path.is_dir() else (read_nemo, [path])
+    return replace(read(path, name, languages), sha256={file.name: _sha256(file) for file in files})
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

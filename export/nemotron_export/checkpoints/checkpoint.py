@@ -1,6 +1,6 @@
 """A checkpoint in memory, and the exact set of tensors that its config calls for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -17,6 +17,7 @@ class Checkpoint:
     name: str
     config: ModelConfig
     tensors: dict[str, Tensor]  # fp32, under NeMo's names
+    sha256: dict[str, str] = field(default_factory=dict)  # of the files that held them, by name
 
     def __post_init__(self) -> None:
         expected = tensor_shapes(self.config)

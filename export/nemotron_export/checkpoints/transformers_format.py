@@ -151,8 +151,12 @@ def _pieces(tokenizer: Any, count: int) -> list[str]:
     return [piece_text(by_id[token], by_id[token] == "<unk>", token in control) for token in range(count)]
 
 
+def weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("model*.safetensors"))
+
+
 def _tensors(folder: Path) -> dict[str, Tensor]:
-    files = sorted(folder.glob("model*.safetensors"))
+    files = weight_files(folder)
     if not files:
         raise CheckpointError("the folder has no model.safetensors")
     tensors = {}

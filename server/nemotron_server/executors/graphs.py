@@ -37,9 +37,11 @@ def graph_executor(
     dtype: torch.dtype,
     slots: int,
     capturable: bool,
+    remote_encoder: Session | None = None,
 ) -> Executor:
+    """`remote_encoder` takes the place of that graph, and is not called here."""
     config, device = features.config, features.device
-    sessions = {graph: open_session(graph) for graph in GRAPHS}
+    sessions = {graph: (remote_encoder if graph == "encoder" else None) or open_session(graph) for graph in GRAPHS}
     names, rings_in = {graph: output_names(config, graph) for graph in GRAPHS}, ring_names(config)
 
     def run(graph: GraphName, inputs: Mapping[str, Tensor], *outputs: Tensor) -> Sequence[Tensor]:
@@ -64,6 +66,6 @@ def graph_executor(
         return run("joint", {"frames": frames, "predicted": predicted}, logits)[0]
 
     encoder = PaddedEncoder(features, encode, Caches(config, slots, dtype, device))
-    if device.type == "cuda":
+    if device.type == "cuda" and not remote_encoder:
         encoder.warm_up()
     return Executor(device, encoder, predict, join, capturable, slots)

@@ -7,7 +7,6 @@ Triton does not tell a running step that its ensemble's request was cancelled. A
 therefore comes here directly and asks for RESULT.
 """
 
-import gc
 import io
 import json
 import time
@@ -33,6 +32,7 @@ from nemotron_server.models.edge import (
     encode_json,
     guarded,
     read_input,
+    release_requests,
     respond,
     text_output,
 )
@@ -77,8 +77,8 @@ class TritonPythonModel:
     def finalize(self) -> None:
         for worker in (self._rewriter, self._long_itn, self._short_itn, *self._long, *self._short):
             worker.close()
-        gc.collect()  # tracebacks hold Triton's objects, which must go before its shared memory does
         self._metrics.close()
+        release_requests()
 
     def _answer(self, requests: Sequence[Request]) -> list[Response | None]:
         (request,) = requests

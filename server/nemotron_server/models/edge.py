@@ -1,5 +1,6 @@
 """What the three models share at Triton's edge: settings in, responses out."""
 
+import gc
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,8 @@ from nemotron_server.crashes import describe_crash
 Request = Any
 Response = Any
 
+_BACKEND_PARAMETERS = ("EXECUTION_ENV_PATH", "FORCE_CPU_ONLY_INPUT_TENSORS")  # Triton reads these itself
+
 encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
@@ -26,12 +29,13 @@ class Settings:
     def __init__(self, args: Mapping[str, str]) -> None:
         self.args = args
         self.config = json.loads(args["model_config"])
-        self._left = {key: entry["string_value"] for key, entry in self.config["parameters"].items()}
+        parameters = self.config["parameters"].items()
+        self._left = {key: entry["string_value"] for key, entry in parameters if key not in _BACKEND_PARAMETERS}
 
-    def take(self, name: str) -> str:
-        if name not in self._left:
+    def take(self, name: str, default: str | None = None) -> str:
+        if (value := self._left.pop(name, default)) is None:
             raise AsrError(f"config.pbtxt lacks the parameter {name}")
-        return self._left.pop(name)
+        return value
 
     def take_path(self, name: str) -> Path:
         """A relative path starts at the model's own folder."""
@@ -61,10 +65,19 @@ def respond(outputs: Sequence[Any] | AsrError) -> Response:
     return pb_utils.InferenceResponse(output_tensors=outputs)
 
 
+def release_requests() -> None:
+    """End `finalize` with this. An error's traceback keeps its batch in a cycle, and a request that outlives Triton's
+    shared memory crashes the process as it exits."""
+    gc.unfreeze()
+    gc.collect()
+
+
 def guarded(answer: Callable[[Sequence[Request]], list[Response]], requests: Sequence[Request]) -> list[Response]:
     """Send a crash to the log. Triton would send its traceback, with the server's paths, to every client."""
     try:
         return answer(requests)
+    except AsrError as error:
+        return [respond(error) for _ in requests]
     except Exception as error:
         pb_utils.Logger.log_error(describe_crash(error))
         failure = AsrError(f"the server failed with {type(error).__name__}; its log has the details")

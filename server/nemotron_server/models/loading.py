@@ -1,4 +1,4 @@
-"""Loads a recognizer inside Triton and checks it, so that a ready model is a warm and correct one."""
+"""Loads a recognizer inside Triton and checks it, so that a model that answers is a warm and correct one."""
 
 import gc
 
@@ -8,28 +8,56 @@ import triton_python_backend_utils as pb_utils
 from nemotron_client.errors import AsrError
 from nemotron_server.bundle import Bundle
 from nemotron_server.models.edge import Settings
-from nemotron_server.recognizer import Recognizer
+from nemotron_server.models.remote_encoder import RemoteEncoder
+from nemotron_server.native import encoder_version, require_selected_engine
 from nemotron_server.selfcheck import verify
 
 
-def load_recognizer(settings: Settings, slots: int = 0) -> Recognizer:
-    args = settings.args
-    bundle = Bundle.open(settings.take_path("bundle"))
-    threads = int(settings.take("threads")) or torch.get_num_threads()
-    device = torch.device("cpu")
-    if args["model_instance_kind"] == "GPU":
-        if not torch.cuda.is_available():
-            raise AsrError("config.pbtxt asks for a GPU, but PyTorch sees none; install its CUDA build or use KIND_CPU")
-        device = torch.device("cuda", int(args["model_instance_device_id"]))
-        torch.cuda.set_device(device)
-    # Unless torch runs the network on the CPU, its tensors there are small, and its idle threads would only spin.
-    torch.set_num_threads(threads if (bundle.backend, device.type) == ("torch", "cpu") else 1)
+class Loaded:
+    """A recognizer. It is verified at once, or in the native layout before its first answer, since BLS comes later."""
 
-    recognizer = bundle.recognizer(device, threads, slots)
-    verify(recognizer, bundle.reference())
-    pb_utils.Logger.log_info(
-        f"{args['model_instance_name']}: {bundle.name} verified on {device} ({bundle.backend}, {bundle.precision})"
-    )
-    gc.collect()
-    gc.freeze()  # a full collection over torch's objects would stall every stream
-    return recognizer
+    def __init__(self, settings: Settings, slots: int = 0) -> None:
+        args = settings.args
+        self._instance = args["model_instance_name"]
+        self._bundle = bundle = Bundle.open(settings.take_path("bundle"))
+        threads = int(settings.take("threads")) or torch.get_num_threads()
+        device = torch.device("cpu")
+        if args["model_instance_kind"] == "GPU":
+            if not torch.cuda.is_available():
+                raise AsrError(
+                    "config.pbtxt asks for a GPU, but PyTorch sees none; install its CUDA build or use KIND_CPU"
+                )
+            device = torch.device("cuda", int(args["model_instance_device_id"]))
+            torch.cuda.set_device(device)
+        # Unless torch runs the network on the CPU, its tensors there are small, and its idle threads would only spin.
+        torch.set_num_threads(threads if (bundle.backend, device.type) == ("torch", "cpu") else 1)
+
+        self._encoder, self._verified = None, False
+        if name := settings.take("encoder", default=""):
+            self._encoder = RemoteEncoder(name, encoder_version(bundle), args["model_name"], device)
+        self.recognizer = bundle.recognizer(device, threads, slots, encoder=self._encoder)
+        if not self._encoder:
+            self.require_verified()
+        elif bundle.backend == "tensorrt":
+            require_selected_engine(bundle, device)
+
+    def start(self) -> None:
+        """The last call of `initialize`, whose other calls to Triton would queue behind the encoder's load."""
+        if self._encoder:
+            self._encoder.start_loading()
+
+    def require_verified(self) -> None:
+        if self._verified:
+            return
+        bundle, device = self._bundle, self.recognizer.executor.device
+        verify(self.recognizer, bundle.reference())
+        self._verified = True
+        pb_utils.Logger.log_info(
+            f"{self._instance}: {bundle.name} verified on {device} ({bundle.backend}, {bundle.precision})"
+        )
+        gc.collect()
+        gc.freeze()  # a full collection over torch's objects would stall every stream
+
+    def close(self) -> None:
+        if self._encoder:
+            self._encoder.close()

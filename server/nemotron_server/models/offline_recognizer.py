@@ -12,10 +12,11 @@ from nemotron_server.models.edge import (
     guarded,
     json_output,
     read_input,
+    release_requests,
     respond,
     text_output,
 )
-from nemotron_server.models.loading import load_recognizer
+from nemotron_server.models.loading import Loaded
 from nemotron_server.models.metrics import Metrics
 from nemotron_server.offline import OfflineTranscriber
 
@@ -23,19 +24,24 @@ from nemotron_server.offline import OfflineTranscriber
 class TritonPythonModel:
     def initialize(self, args: Mapping[str, str]) -> None:
         settings = Settings(args)
-        self._transcriber = OfflineTranscriber(load_recognizer(settings))
+        self._loaded = Loaded(settings)
+        self._transcriber = OfflineTranscriber(self._loaded.recognizer)
         if settings.request_defaults() != Options():
             raise AsrError("defaults for offline requests belong in the config.pbtxt of audio_frontend")
         self._metrics = Metrics(args, "batch_size", "step_seconds")
+        self._loaded.start()
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
         with self._metrics.batch(len(requests)):
             return guarded(self._answer, requests)
 
     def finalize(self) -> None:
+        self._loaded.close()
         self._metrics.close()
+        release_requests()
 
     def _answer(self, requests: Sequence[Request]) -> list[Response]:
+        self._loaded.require_verified()
         finished = [read_input(request, "FINISHED") for request in requests]
         results = iter(
             self._transcriber.transcribe(

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import triton_python_backend_utils as pb_utils
 
 from nemotron_client.errors import AsrError
-from nemotron_server.models.edge import Request, Response, Settings, guarded, read_input
-from nemotron_server.models.loading import load_recognizer
+from nemotron_server.models.edge import Request, Response, Settings, guarded, read_input, release_requests
+from nemotron_server.models.loading import Loaded
 from nemotron_server.models.stream_answers import StreamAnswers
 from nemotron_server.models.watched_pool import WatchedPool
 from nemotron_server.stream_pool import Chunk, StreamPool
@@ -23,20 +23,24 @@ class TritonPythonModel:
             )
         triton_idle_seconds = int(batching["max_sequence_idle_microseconds"]) / 1e6
         idle_seconds = min(float(settings.take("idle_seconds")), triton_idle_seconds)
-        recognizer = load_recognizer(settings, max_streams)
+        self._loaded = Loaded(settings, max_streams)
         self._pool = WatchedPool(
-            StreamPool(recognizer, settings.request_defaults(), max_streams, idle_seconds), settings
+            StreamPool(self._loaded.recognizer, settings.request_defaults(), max_streams, idle_seconds), settings
         )
         self._answers = StreamAnswers()
+        self._loaded.start()
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
         return guarded(self._answer, requests)
 
     def finalize(self) -> None:
+        self._loaded.close()
         self._pool.close()
         self._answers.close()
+        release_requests()
 
     def _answer(self, requests: Sequence[Request]) -> list[Response | None]:
+        self._loaded.require_verified()
         return self._answers.answer(requests, self._pool.step([_chunk(request) for request in requests]))
 
 
