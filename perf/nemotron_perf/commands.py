@@ -63,6 +63,7 @@ def register(subparsers: Subparsers) -> None:
     _add_latencies(gateway, "the server's default")
     gateway.add_argument("--streams", type=count, default=100, metavar="N", help="default: %(default)s")
     gateway.add_argument("--seconds", type=_seconds, default=15, help="of each stream (default: %(default)s)")
+    gateway.add_argument("--packet-ms", type=count, default=80, metavar="MS", help="default: %(default)s")
     gateway.add_argument("--rounds", type=count, default=3, metavar="N", help="default: %(default)s")
 
     baselines.register(commands)

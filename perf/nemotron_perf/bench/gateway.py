@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import math
 import re
 import subprocess
 import sys
@@ -22,14 +23,13 @@ from riva.client.proto import riva_asr_pb2, riva_asr_pb2_grpc, riva_audio_pb2
 
 from nemotron_client.async_client import AsyncClient
 from nemotron_client.audio import Samples
-from nemotron_client.errors import AsrError
+from nemotron_client.errors import AsrError, InvalidArgumentError
 from nemotron_client.options import SAMPLE_RATE
 from nemotron_perf.bench.results import Row, flatten
-from nemotron_perf.load.endpoint import OperatingPoint, packets, pcm16
+from nemotron_perf.load.endpoint import BYTES_PER_SECOND, OperatingPoint, packets, pcm16
 from nemotron_perf.load.percentiles import percentiles
 from nemotron_perf.load.workers import Ready, run_together
 
-_PACKET_MS = 80  # one frame, so that every step falls due with a packet
 _OPENING_SECONDS = 2  # for every stream to connect before the first one speaks
 
 
@@ -62,6 +62,7 @@ class _Call:
     """One stream. Each answer is logged as the time, and how far the stream had got by then."""
 
     packets: list[bytes]
+    packet_ms: int
     start: float
     sent: list[float] = field(default_factory=list)
     answered: list[float] = field(default_factory=list)
@@ -71,7 +72,7 @@ class _Call:
 
     async def paced(self) -> AsyncIterator[bytes]:
         for index, packet in enumerate(self.packets):
-            await asyncio.sleep(self.start + index * _PACKET_MS / 1000 - time.monotonic())
+            await asyncio.sleep(self.start + index * self.packet_ms / 1000 - time.monotonic())
             self.sent.append(time.monotonic())
             yield packet
 
@@ -79,15 +80,24 @@ class _Call:
         self.answered.append(time.monotonic())
         self.text += "".join(delta.split())
         self.letters_done.append(len(self.text))
-        self.packets_done.append(round(1000 * audio_end / _PACKET_MS))
+        self.packets_done.append(round(1000 * audio_end / self.packet_ms))
 
 
 def gateway_overhead(
-    url: str, prefix: str, clips: Sequence[Samples], point: OperatingPoint, streams: int, seconds: float, rounds: int
+    url: str,
+    prefix: str,
+    clips: Sequence[Samples],
+    point: OperatingPoint,
+    packet_ms: int,
+    streams: int,
+    seconds: float,
+    rounds: int,
 ) -> list[Row]:
     """The routes take turns, so that a change in the machine's speed falls on all of them."""
-    speech = packets(b"".join(map(pcm16, clips)), _PACKET_MS)[:-1]
-    count = round(1000 * seconds / _PACKET_MS)
+    if point.step_ms % packet_ms or point.latency_ms % packet_ms:  # a step must fall due with a packet
+        raise InvalidArgumentError(f"--packet-ms must divide {point.step_ms} and {point.latency_ms}")
+    speech = packets(b"".join(map(pcm16, clips)), packet_ms)[:-1]
+    count = math.ceil(1000 * seconds / packet_ms)
     audio = [list(islice(cycle(speech), first := 37 * index, first + count)) for index in range(streams)]
     latencies: dict[str, list[float]] = {route: [] for route in _ROUTES}
     busy = dict.fromkeys(_ROUTES, 0.0)
@@ -126,7 +136,10 @@ def _latencies(route: str, call: _Call, direct: _Call) -> Iterator[float]:
 
 def _run(route: str, address: str, prefix: str, point: OperatingPoint, audio: list[list[bytes]], ready: Ready) -> Any:
     start = ready() + _OPENING_SECONDS
-    calls = [_Call(own, start + index / len(audio) * point.step_ms / 1000) for index, own in enumerate(audio)]
+    calls = [
+        _Call(own, 1000 * len(own[0]) // BYTES_PER_SECOND, start + index / len(audio) * point.step_ms / 1000)
+        for index, own in enumerate(audio)
+    ]
     asyncio.run(_ROUTES[route](address, prefix, point.latency_ms, calls))
     return calls
 

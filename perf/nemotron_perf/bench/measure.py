@@ -110,7 +110,9 @@ def _gateway(args: Namespace, clips: Sequence[Samples], scratch: Path) -> Tables
         from nemotron_perf.bench.gateway import gateway_overhead
     rows = []
     for point in [operating_point(args.url, latency_ms, args.prefix) for latency_ms in args.latency_ms or [None]]:
-        rows += gateway_overhead(args.url, args.prefix, clips, point, args.streams, args.seconds, args.rounds)
+        rows += gateway_overhead(
+            args.url, args.prefix, clips, point, args.packet_ms, args.streams, args.seconds, args.rounds
+        )
     return {"gateway": rows}
 
 
