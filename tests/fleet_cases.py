@@ -83,7 +83,7 @@ class Fleet:
 
 
 @contextmanager
-def running_fleet(folder, *flags):
+def running_fleet(folder):
     (folder / "models/echo/1").mkdir(parents=True)
     (folder / "models/echo/config.pbtxt").write_text(_ECHO_CONFIG)
     (folder / "models/echo/1/model.py").write_text(_ECHO)
@@ -92,7 +92,7 @@ def running_fleet(folder, *flags):
         (next(folder.glob("bare/lib/*/site-packages")) / numpy.name).symlink_to(numpy)
     log, ports = io.StringIO(), {"http_port": 0, "grpc_port": 0, "metrics_port": 0}
     # Completing a config takes a process of its own, which would import PyTorch once more for each model.
-    flags = ["--model-control-mode=explicit", "--load-model=echo", "--disable-auto-complete-config", *flags]
+    flags = ["--model-control-mode=explicit", "--load-model=echo", "--disable-auto-complete-config"]
     with ExitStack() as running:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(sys, "executable", str(folder / "bare/bin/python"))  # the launcher gives Triton this Python

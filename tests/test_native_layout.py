@@ -3,6 +3,8 @@
 import shutil
 import sys
 from dataclasses import replace
+from functools import partial
+from operator import call
 from types import SimpleNamespace
 
 import onnxruntime
@@ -24,7 +26,7 @@ from nemotron_export.export import build, export
 from nemotron_export.repository import Plan, find_bundles
 from nemotron_server.executors import tensorrt_engine
 from nemotron_server.native import encoder_config, require_selected_engine
-from stock_client import StockClient, edit_config, new_id, text
+from stock_client import StockClient, at_once, edit_config, new_id, text
 
 UNIFIED, GPU = str(FIXTURES / "unified.nemo"), torch.device("cuda", 0)
 CLIP = (CLIPS / "en-young-man.wav").read_bytes()
@@ -75,8 +77,7 @@ def stand_in(bundle, file, gain):
 
 def test_the_ensembles_bring_in_the_encoder_and_answer_only_once_it_is_verified(native, tmp_path):
     samples, language, streamed = streaming_case((70, 7, 7))
-    # With one thread, a load from within a load would never end.
-    with running_fleet(tmp_path, "--model-load-thread-count=1") as fleet:
+    with running_fleet(tmp_path) as fleet:
         client, before = StockClient(fleet.server, prefix="nemo_"), (fleet.processes(), fleet.shared_memory())
         fleet.add(native)
         edit_config(fleet.repository, "nemo_audio_frontend", "count: 2", "count: 1")
@@ -84,26 +85,28 @@ def test_the_ensembles_bring_in_the_encoder_and_answer_only_once_it_is_verified(
         file = parsed(bundle).default_model_filename
         stand_in(bundle, file, gain=1.1)
         fleet.load("nemo_")
-        eventually(lambda: fleet.triton.is_model_ready("nemo_asr_encoder"))
-        for call in (lambda: client.transcribe(CLIP), lambda: client.send(new_id(), start=True, end=True)):
+        assert fleet.loaded() == {path.name for path in fleet.repository.iterdir()}
+        for request in (lambda: client.transcribe(CLIP), lambda: client.send(new_id(), start=True, end=True)):
             with pytest.raises(InferenceServerException, match="differs from the fp32 network"):
-                call()
+                request()
 
         stand_in(bundle, file, gain=1)
-        fleet.triton.load_model("nemo_asr_encoder")
-        assert client.transcribe(CLIP)["text"] == offline_text("en-young-man")
-        assert text(client.stream(samples.tobytes(), 32_000, language=language)) == streamed
+        fleet.load("nemo_")
+        offline, live = at_once(
+            call,
+            [partial(client.transcribe, CLIP), partial(client.stream, samples.tobytes(), 32_000, language=language)],
+        )
+        assert (offline["text"], text(live)) == (offline_text("en-young-man"), streamed)
         eventually(lambda: len(fleet.processes()) == 5)  # the encoder that was replaced has gone
         holders = [p for p in fleet.processes() if any("encoder.onnx" in area.path for area in p.memory_maps())]
         assert [process.cmdline()[1].split("/")[-3] for process in holders] == ["nemo_asr_encoder"]
 
         bundle.path.parent.rename(bundle.path.parent.with_name("7"))  # as an export of another checkpoint does
-        fleet.triton.load_model("nemo_asr_encoder")
+        fleet.triton.load_model("nemo_asr_streaming")
         with pytest.raises(InferenceServerException, match=r"UNAVAILABLE: version \d+ of nemo_asr_encoder"):
             client.transcribe(CLIP)
 
         fleet.unload("nemo_")
-        fleet.triton.unload_model("nemo_asr_encoder")
         eventually(lambda: fleet.loaded() == {"echo"})
         assert (fleet.processes(), fleet.shared_memory()) == before
         assert fleet.not_ended_cleanly() == []

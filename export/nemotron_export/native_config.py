@@ -1,4 +1,4 @@
-"""What the encoder's config.pbtxt says in the native layout."""
+"""What the configs of the native layout say about the encoder."""
 
 from collections.abc import Iterable
 
@@ -11,6 +11,13 @@ from nemotron_server.executors.padded import batch_classes
 _TYPES: dict[int, str] = {onnx.TensorProto.FLOAT: "TYPE_FP32", onnx.TensorProto.INT32: "TYPE_INT32"}
 # Triton opens this on a GPU that the config has no engine for, and its error gives the name.
 _NO_ENGINE = "no engine for this GPU; run `nemotron-asr build REPO`"
+_CALLER = """
+parameters {{ key: "encoder" value {{ string_value: "{name}" }} }}
+# Never sent. They are the source of the ensemble step that ties the encoder to this model.
+output [
+{inputs}
+]
+"""
 _CUDA_TUNING = """
 # By default cuDNN times every algorithm again for each new length, and fp32 is rounded to TF32.
 optimization { execution_accelerators { gpu_execution_accelerator [{
@@ -21,10 +28,17 @@ optimization { execution_accelerators { gpu_execution_accelerator [{
 """
 
 
-def encoder_values(bundle: Bundle, device: torch.device) -> dict[str, str]:
+def encoder_values(name: str, bundle: Bundle, device: torch.device) -> dict[str, str]:
     path = bundle.graph_path("encoder")
     graph = onnx.load(path, load_external_data=False).graph
-    tensors = {"inputs": _declare(graph.input), "outputs": _declare(graph.output)}
+    inputs = _declare(graph.input)
+    tensors = {
+        "inputs": inputs,
+        "outputs": _declare(graph.output),
+        "encoder": _CALLER.format(name=name, inputs=inputs),
+        "feed_maps": _maps("output", graph.input),
+        "encoder_maps": _maps("input", graph.input) + "\n" + _maps("output", graph.output),
+    }
     if bundle.backend == "onnx":
         file, tuning = str(path.relative_to(bundle.path.parent)), _CUDA_TUNING if device.type == "cuda" else ""
         return tensors | {"platform": "onnxruntime_onnx", "file": file, "profiles": "", "tuning": tuning}
@@ -45,3 +59,7 @@ def _declare(tensors: Iterable[onnx.ValueInfoProto]) -> str:
         dims = [dim.dim_value or -1 for dim in kind.shape.dim]
         lines.append(f'  {{ name: "{tensor.name}" data_type: {_TYPES[kind.elem_type]} dims: {dims} }}')
     return ",\n".join(lines)
+
+
+def _maps(side: str, tensors: Iterable[onnx.ValueInfoProto]) -> str:
+    return "\n".join(f'      {side}_map {{ key: "{tensor.name}" value: "{tensor.name}" }}' for tensor in tensors)

@@ -24,8 +24,10 @@ _MODELS: dict[Mode, tuple[str, ...]] = {
     "offline": ("offline_recognizer", "audio_frontend", "asr_offline"),
     "streaming": ("streaming_recognizer", "asr_streaming"),
 }
+_NATIVE_MODELS = (ENCODER, *(f"{mode}_native" for mode in _MODELS))
 _BUNDLE = "bundle"
 _MANIFESTS = f"*/{_BUNDLE}/{MANIFEST}"  # within a model's folder
+_ENVIRONMENT = '\nparameters { key: "EXECUTION_ENV_PATH" value { string_value: "%s" } }'
 # The wheel carries the templates inside this package; a checkout keeps them at its root.
 _PACKAGED = Path(__file__).with_name("model_repository")
 _TEMPLATES = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "model_repository"
@@ -45,7 +47,7 @@ class Plan:
     def models(self) -> list[str]:
         """The first one holds the bundle, which both recognizers read."""
         asked = [model for mode, models in _MODELS.items() if mode in self.modes for model in models]
-        return [ENCODER, *asked] if self.native else asked
+        return [ENCODER, *(f"{mode}_native" for mode in self.modes), *asked] if self.native else asked
 
     def bundle_path(self, root: Path, sha256: Mapping[str, str] | None = None) -> Path:
         """The native encoder's version is drawn from the checkpoint's hash."""
@@ -66,7 +68,10 @@ class Plan:
         max_streams = self.max_streams or (512 if gpu else 64)
         values = {
             "prefix": self.prefix,
+            "step": "native" if self.native else "recognizer",
             "bundle": self.bundle_path(Path(".."), bundle.sha256),
+            "environment": _ENVIRONMENT % self.python_env if self.python_env else "",
+            "encoder": "",
             "kind": "KIND_GPU" if gpu else "KIND_CPU",
             "frontends": 8 if gpu else 2,
             # For each front end. On a CPU a short request waits for all the pieces ahead of it.
@@ -81,9 +86,7 @@ class Plan:
         if self.native:
             from nemotron_export.native_config import encoder_values
 
-            values |= encoder_values(bundle, device)
-        values["environment"] = _parameter("EXECUTION_ENV_PATH", self.python_env)
-        values["encoder"] = _parameter("encoder", self.prefix + ENCODER if self.native else None)
+            values |= encoder_values(self.prefix + ENCODER, bundle, device)
         for model in self.models:
             folder = root / (self.prefix + model)
             if model != ENCODER:
@@ -110,16 +113,12 @@ class Plan:
 
     def _folders(self, root: Path) -> list[Path]:
         folders = [root / (self.prefix + model) for models in _MODELS.values() for model in models]
-        encoder = root / (self.prefix + ENCODER)
-        return [encoder, *folders] if self.native or _holds_bundle(encoder) else folders
+        native = [root / (self.prefix + model) for model in _NATIVE_MODELS]
+        return native + folders if self.native or _holds_bundle(native[0]) else folders
 
 
 def _holds_bundle(model: Path) -> bool:
     return any(model.glob(_MANIFESTS))
-
-
-def _parameter(key: str, value: str | None) -> str:
-    return f'\nparameters {{ key: "{key}" value {{ string_value: "{value}" }} }}' if value else ""
 
 
 def find_bundles(repository: Path) -> list[Bundle]:

@@ -32,19 +32,14 @@ class Loaded:
         # Unless torch runs the network on the CPU, its tensors there are small, and its idle threads would only spin.
         torch.set_num_threads(threads if (bundle.backend, device.type) == ("torch", "cpu") else 1)
 
-        self._encoder, self._verified = None, False
+        encoder, self._verified = None, False
         if name := settings.take("encoder", default=""):
-            self._encoder = RemoteEncoder(name, encoder_version(bundle), args["model_name"], device)
-        self.recognizer = bundle.recognizer(device, threads, slots, encoder=self._encoder)
-        if not self._encoder:
+            encoder = RemoteEncoder(name, encoder_version(bundle), device)
+        self.recognizer = bundle.recognizer(device, threads, slots, encoder=encoder)
+        if not encoder:
             self.require_verified()
         elif bundle.backend == "tensorrt":
             require_selected_engine(bundle, device)
-
-    def start(self) -> None:
-        """The last call of `initialize`, whose other calls to Triton would queue behind the encoder's load."""
-        if self._encoder:
-            self._encoder.start_loading()
 
     def require_verified(self) -> None:
         if self._verified:
@@ -57,7 +52,3 @@ class Loaded:
         )
         gc.collect()
         gc.freeze()  # a full collection over torch's objects would stall every stream
-
-    def close(self) -> None:
-        if self._encoder:
-            self._encoder.close()

@@ -29,14 +29,12 @@ class TritonPythonModel:
         if settings.request_defaults() != Options():
             raise AsrError("defaults for offline requests belong in the config.pbtxt of audio_frontend")
         self._metrics = Metrics(args, "batch_size", "step_seconds")
-        self._loaded.start()
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
         with self._metrics.batch(len(requests)):
             return guarded(self._answer, requests)
 
     def finalize(self) -> None:
-        self._loaded.close()
         self._metrics.close()
         release_requests()
 

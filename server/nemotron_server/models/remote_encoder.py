@@ -1,8 +1,6 @@
 """The encoder of the native layout: another model of this Triton, called through BLS."""
 
-import threading
 from collections.abc import Mapping
-from contextlib import suppress
 
 import torch
 import triton_python_backend_utils as pb_utils
@@ -11,22 +9,14 @@ from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defin
 
 from nemotron_client.errors import UnavailableError
 
-_POLL_SECONDS = 0.1
-
 
 class RemoteEncoder:
-    """A `Session`. An ensemble loads only its steps, so this also asks Triton to load the encoder."""
+    """A `Session`."""
 
-    def __init__(self, name: str, version: int, caller: str, device: torch.device) -> None:
-        self._name, self._version, self._caller, self._device = name, version, caller, device
-        self._closed = threading.Event()
-        self._loader = threading.Thread(target=self._load, daemon=True)
-
-    def start_loading(self) -> None:
-        self._loader.start()
+    def __init__(self, name: str, version: int, device: torch.device) -> None:
+        self._name, self._version, self._device = name, version, device
 
     def run(self, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:
-        self._loader.join()
         self._synchronize()  # Triton reads the inputs on a stream of its own
         place = pb_utils.TRITONSERVER_MEMORY_GPU if self._device.type == "cuda" else pb_utils.TRITONSERVER_MEMORY_CPU
         response = pb_utils.InferenceRequest(
@@ -43,22 +33,6 @@ class RemoteEncoder:
             tensor.copy_(from_dlpack(pb_utils.get_output_tensor_by_name(response, name).to_dlpack()))
         self._synchronize()  # the response's memory goes back to Triton
 
-    def close(self) -> None:
-        self._closed.set()
-        self._loader.join()
-
     def _synchronize(self) -> None:
         if self._device.type == "cuda":
             torch.cuda.current_stream().synchronize()
-
-    def _load(self) -> None:
-        """Wait for the server and the caller: a load from within a load would deadlock once it took every thread."""
-        while not self._closed.wait(_POLL_SECONDS):
-            with suppress(pb_utils.TritonModelException):  # the server is starting
-                if pb_utils.is_model_ready(self._caller):
-                    break
-        else:
-            return
-        # Outside explicit mode Triton refuses, and loads every model itself. It logs any other failure.
-        with suppress(pb_utils.TritonModelException):
-            pb_utils.load_model(self._name)

@@ -28,13 +28,11 @@ class TritonPythonModel:
             StreamPool(self._loaded.recognizer, settings.request_defaults(), max_streams, idle_seconds), settings
         )
         self._answers = StreamAnswers()
-        self._loaded.start()
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
         return guarded(self._answer, requests)
 
     def finalize(self) -> None:
-        self._loaded.close()
         self._pool.close()
         self._answers.close()
         release_requests()
