@@ -37,7 +37,6 @@ def test_models_load_serve_unload_amid_work_and_load_again(tmp_path):
     with running_fleet(tmp_path) as fleet, ThreadPoolExecutor() as pool:
         client, triton = StockClient(fleet.server, prefix="nemo_"), psutil.Process(fleet.server.pid)
         before = fleet.processes(), fleet.shared_memory()
-        at_first = resident_megabytes([triton, *fleet.processes()])
         fleet.add(tmp_path / "exported")
         edit_config(fleet.repository, "nemo_audio_frontend", "count: 2", "count: 1")
         for instances in (2, 1):
@@ -68,9 +67,7 @@ def test_models_load_serve_unload_amid_work_and_load_again(tmp_path):
             assert fleet.echoes()
             with urlopen(f"http://{fleet.server.metrics_url}/metrics") as metrics:
                 assert b"\nnemotron_asr_" not in metrics.read()
-            left = resident_megabytes([triton, *fleet.processes()])
-            print(f"resident: {at_first:.0f} MB at first, {loaded:.0f} MB loaded, {left:.0f} MB unloaded")
-            assert left < loaded / 3
+            assert resident_megabytes([triton, *fleet.processes()]) < loaded / 3
 
 
 def test_a_repository_records_its_format_and_its_checkpoints_hash(repository, tmp_path):
