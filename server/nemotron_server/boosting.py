@@ -76,7 +76,7 @@ class _Place(NamedTuple):
     time: Tensor
     symbols: Tensor
     matches: Tensor  # [B, _MATCHES]: hashes of the phrase prefixes that the text ends with, the longest first
-    count: Tensor  # of tokens so far
+    emitted: Tensor  # the count of tokens so far
 
 
 class _Trial(NamedTuple):
@@ -164,7 +164,7 @@ class BoostedDecoder:
 
         undecided = self._trial.open[:size]
         _copy_rows(undecided, self._mark, place)
-        kept, waiting = torch.stack([place.count, (end - place.time) * undecided])[:, :count].cpu().numpy()
+        kept, waiting = torch.stack([place.emitted, (end - place.time) * undecided])[:, :count].cpu().numpy()
         self._saved_matches.index_copy_(0, save, place.matches)
         self._saved_symbols.index_copy_(0, save, place.symbols * undecided)
         self._greedy.store(save)
@@ -228,7 +228,7 @@ class BoostedDecoder:
         oldest = (alive * self._age).topk(_MATCHES, dim=1).indices
         matches = torch.where(alive, texts, _NO_MATCH).gather(1, oldest)
         torch.where(emitted[:, None], matches, place.matches, out=place.matches)
-        place.count.add_(emitted.long())
+        place.emitted.add_(emitted.long())
         self._greedy.predict(labels.int(), state)
         _copy_rows(failed, self._mark, place)
 
@@ -241,7 +241,7 @@ class BoostedDecoder:
 
         unfinished = (state.time < end) | (trying & (state.time >= trial.deadline))
         probability = record[3] * (-gap).exp()  # the model's own, for the token that was taken
-        return torch.stack([part.float() for part in (labels, frame, record[2], probability, place.count, unfinished)])
+        return torch.stack([part.float() for part in (labels, frame, record[2], probability, place.emitted, unfinished)])
 
 
 def _copy_rows(which: Tensor, source: _Place, target: _Place) -> None:

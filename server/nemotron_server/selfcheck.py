@@ -23,6 +23,7 @@ _TRANSDUCER_LIMIT = 1e-2  # TF32 gives about 1e-3
 # A lost prompt gives 1. Coarse rounding moves the head's ReLUs, and with them the prompt's effect.
 _PROMPT_LIMITS: dict[Precision, float] = {"fp32": 0.25, "fp16": 0.25, "bf16": 0.25, "fp8": 0.6, "int8": 0.6}
 _TOKEN_LIMIT = 0.1  # rounding may flip a near tie
+_SPAN_FRAMES = 24  # one flip can change all that follows it, so tokens are compared over many short spans
 
 
 class VerificationError(AsrError):
@@ -114,7 +115,7 @@ def _decoder_outputs(recognizer: Recognizer, encoded: NDArray[Any]) -> Iterator[
         logits = executor.join(frames[: 2 * len(labels)].unflatten(0, (len(labels), 2)), predicted)
         outputs = {"decoder": predicted.cpu().numpy(), "joint": logits.cpu().numpy()}
     yield from outputs.items()
-    spans = [Span(0, len(frames)), Span(len(frames) // 2, len(frames))]
+    spans = [Span(first, min(first + _SPAN_FRAMES, len(frames))) for first in range(0, len(frames), _SPAN_FRAMES // 3)]
     yield "tokens", np.array([token for tokens in recognizer.decoder.decode(frames, spans) for token in tokens.ids])
 
 

@@ -26,6 +26,7 @@ class Deferred:
 
     def answer(self, request: Request, size: int, work: Work) -> None:
         """Queue `work`, which holds `size` bytes until it ends, and send the outputs that it returns."""
+        size = max(size, 1)  # `_bytes` also tells whether there is any work
         with self._lock:
             if self._bytes and self._bytes + size > self._max_bytes:
                 raise UnavailableError("too much audio is waiting; try again later, or raise max_waiting_megabytes")
