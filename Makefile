@@ -14,7 +14,7 @@ ANALYZER := .venv/perf_analyzer
 setup: .venv/installed $(BIN)/perf_analyzer
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-real: setup build/nemo/standin.nemo
 	OMP_NUM_THREADS=$$(nproc) $(BIN)/pytest -s -m real_weights $(ARGS)

@@ -8,6 +8,7 @@ os.environ.setdefault("POLYGRAPHY_USE_TENSORRT_RTX", "1")
 
 import pytest
 import torch
+from filelock import FileLock
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -21,16 +22,19 @@ pytest_plugins = ["gateway_fixtures"]
 
 
 @pytest.fixture(scope="session")
-def repository(tmp_path_factory):
+def repository(tmp_path_factory, worker_id):
     """Returns the repository exported from a small checkpoint. Copy it before changing it."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent  # among the workers of `make test`
 
-    @cache
-    def exported(name, backend):
-        path = tmp_path_factory.mktemp(f"{name}-{backend}") / "repository"
-        export(str(FIXTURES / f"{name}.nemo"), path, backend, "fp32")
+    def exported(name, backend="onnx"):
+        path = shared / f"{name}-{backend}" / "repository"
+        with FileLock(shared / f"{name}-{backend}.lock"):
+            if not path.exists():
+                export(str(FIXTURES / f"{name}.nemo"), path, backend, "fp32")
         return path
 
-    return lambda name, backend="onnx": exported(name, backend)  # the cache would take a default for another call
+    return exported
 
 
 @pytest.fixture(scope="session")
@@ -39,12 +43,12 @@ def server(repository):
     with ExitStack() as running:
 
         @cache
-        def started(name, backend="onnx"):
+        def started(name, backend):
             started = Server.on_free_ports(repository(name, backend)).__enter__()
             running.callback(started.kill)
             return started
 
-        yield started
+        yield lambda name, backend="onnx": started(name, backend)  # the cache would take a default for another call
 
 
 @pytest.fixture(scope="session")

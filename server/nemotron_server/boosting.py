@@ -241,7 +241,8 @@ class BoostedDecoder:
 
         unfinished = (state.time < end) | (trying & (state.time >= trial.deadline))
         probability = record[3] * (-gap).exp()  # the model's own, for the token that was taken
-        return torch.stack([part.float() for part in (labels, frame, record[2], probability, place.emitted, unfinished)])
+        fields = labels, frame, record[2], probability, place.emitted, unfinished
+        return torch.stack([part.float() for part in fields])
 
 
 def _copy_rows(which: Tensor, source: _Place, target: _Place) -> None:
