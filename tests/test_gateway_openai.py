@@ -73,19 +73,26 @@ def test_the_listed_model_transcribes(client):
     assert result.text == offline_text(CLIP.stem, "fr")
 
 
-def test_keywords_are_boosted(client, sdk):
+def test_keywords_and_the_writable_part_of_a_prompt_are_boosted(client, sdk):
     file, phrases = CLIPS / "en-dashwood.wav", near_misses("unified")
-    text = transcribe(client, file, keywords=phrases, extra_body={"boost_weight": 3}).text
-    assert text == sdk.transcribe(file, boost=phrases, boost_weight=3).text != sdk.transcribe(file).text
+    plain, boosted = sdk.transcribe(file).text, sdk.transcribe(file, boost=phrases, boost_weight=3).text
+    assert plain != boosted
+    foreign = "AT&T, snake_case, 東京, \0"
+    for fields, expected in [
+        ({"keywords": [*phrases, " "]}, boosted),
+        ({"prompt": "\n".join([foreign, *phrases])}, boosted),
+        ({"prompt": foreign}, plain),
+    ]:
+        assert transcribe(client, file, extra_body={"boost_weight": 3}, **fields).text == expected
 
 
 def test_a_prompt_becomes_phrases_to_boost():
-    hints = Hints(
-        keywords=["Triton"], prompt='ZyntriQix, "Digique Plus",Node.js; 1,000 rows.\nAT&T The end. ' + "long " * 30
-    )
-    *terms, cut, rest = hints.options()["boost"]
-    assert terms == ["Triton", "ZyntriQix", "Digique Plus", "Node.js", "1,000 rows", "The end"]
+    prompt = 'ZyntriQix, "Digique Plus",Node.js; 1,000 rows.\n- दिल्ली\n東京、大阪。ZyntriQix. ' + "long " * 30
+    *terms, cut, rest = Hints(prompt=prompt).options()["boost_hints"]
+    assert terms == ["ZyntriQix", "Digique Plus", "Node.js", "1,000 rows", "दिल्ली", "東京", "大阪"]
     assert f"{cut} {rest}".split() == ["long"] * 30 and len(cut) <= 100
+    many = [f"term{number}" for number in range(1500)]
+    assert Hints(prompt=", ".join(many)).options()["boost_hints"] == many[:1000]
 
 
 @pytest.mark.parametrize(
@@ -95,6 +102,7 @@ def test_a_prompt_becomes_phrases_to_boost():
         ({"file": b""}, None, "empty|decoded"),
         ({"language": "Klingon"}, None, "use one of"),
         ({"keywords": ["x" * 101]}, None, "boost must be"),
+        ({"keywords": ["東京"], "prompt": "AT&T"}, None, "cannot write"),
         ({"extra_body": {"itn": "perhaps"}}, None, "itn must be"),
         ({"response_format": "diarized_json"}, "response_format", "verbose_json"),
         ({"include": ["logprobs"]}, "include", "not supported"),
@@ -212,7 +220,7 @@ def test_realtime_changes_language_within_an_item_and_outlives_bad_events(client
             assert cause in events_until(connection, "error")[-1].error.message
         append(connection, FIRST)
         configure(connection, transcription={"language": "Klingon"})
-        configure(connection, transcription={"language": "fr"})
+        configure(connection, transcription={"languages": ["fr"], "prompt": "東京"})
         append(connection, SECOND)
         connection.input_audio_buffer.commit()
         events = events_until(connection, "error")

@@ -112,7 +112,7 @@ def test_compressed_audio_streams(client, sdk, name, container, codec):
 def test_speech_contexts_are_boosted(client, sdk):
     file, phrases = CLIPS / "en-dashwood.wav", near_misses("unified")
     config = RecognitionConfig(custom_configuration={"boost_weight": "3"})
-    riva.client.add_word_boosting_to_config(config, phrases, 20)
+    riva.client.add_word_boosting_to_config(config, [*phrases, ""], 20)
     text = text_of(client.offline_recognize(file.read_bytes(), config).results)
     assert text == sdk.transcribe(file, boost=phrases, boost_weight=3).text != sdk.transcribe(file).text
 

@@ -32,6 +32,7 @@ class _SharedOptions(TypedDict, total=False):
     endpoint_ms: int | None
     max_segment_ms: int | None
     boost: list[str] | tuple[str, ...] | None
+    boost_hints: list[str] | tuple[str, ...] | None
     boost_weight: float | None
     itn: bool | None
     collapse_repeats: bool | None

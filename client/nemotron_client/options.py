@@ -50,6 +50,7 @@ class Options:
     max_segment_ms: int | None = None
     finalize: bool | None = None
     boost: tuple[str, ...] | None = None
+    boost_hints: tuple[str, ...] | None = None
     boost_weight: float | None = None
     channels: Channels | None = None
     itn: bool | None = None
@@ -74,8 +75,8 @@ class Options:
         parameters = {name: value for name, value in vars(self).items() if value is not None}
         if isinstance(self.context, tuple):
             parameters["context"] = ",".join(map(str, self.context))
-        if self.boost is not None:
-            parameters["boost"] = json.dumps(self.boost)
+        for name in parameters.keys() & {"boost", "boost_hints"}:
+            parameters[name] = json.dumps(parameters[name])
         if self.boost_weight is not None:
             parameters["boost_weight"] = str(self.boost_weight)  # not every Triton client can send a fraction
         return parameters
@@ -174,6 +175,7 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "max_segment_ms": partial(_whole_number, low=1_000, high=3_600_000),
     "finalize": _flag,
     "boost": _phrases,
+    "boost_hints": _phrases,
     "boost_weight": _weight,
     "channels": partial(_one_of, choices=get_args(Channels)),
     "itn": _flag,

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nemotron_client.errors import InvalidArgumentError
-from nemotron_client.options import Options
+from nemotron_client.options import MAX_PHRASES, Options
 from nemotron_server.vocabulary import Part, Vocabulary, is_punctuation
 
 if TYPE_CHECKING:  # the audio front end checks its default phrases, and has no use for torch
@@ -82,18 +82,25 @@ class PhraseCompiler:
         self._cached = lru_cache(_CACHED_LISTS)(self._compile)
 
     def compile(self, options: Options) -> Phrases | None:
-        """Return a request's phrases, if it has any. Raises if the model cannot write one of them."""
-        return self._cached(options.boost, options.boost_weight or 1.0) if options.boost else None
+        """Return a request's phrases, if it has any. Raises if the model cannot write one that is no mere hint."""
+        if not (options.boost or options.boost_hints):
+            return None
+        return self._cached(options.boost or (), options.boost_hints or (), options.boost_weight or 1.0)
 
-    def _compile(self, phrases: Sequence[str], weight: float) -> Phrases:
-        texts = {" ".join(_fold(phrase).split()): phrase for phrase in phrases}
-        for text, phrase in texts.items():
-            for character in sorted(set(text) - self._alphabet):
-                if not (self._spells_bytes and character.isprintable()):
-                    raise InvalidArgumentError(
-                        f"boost has the phrase {phrase!r}, but this model cannot write {character!r}; "
-                        "respell the phrase or leave it out"
-                    )
+    def _compile(self, phrases: Sequence[str], hints: Sequence[str], weight: float) -> Phrases | None:
+        listed: dict[str, None] = {}
+        for index, phrase in enumerate([*phrases, *hints]):
+            text = " ".join(_fold(phrase).split())
+            lacking = [c for c in set(text) - self._alphabet if not (self._spells_bytes and c.isprintable())]
+            if not lacking:
+                listed[text] = None
+            elif index < len(phrases):
+                raise InvalidArgumentError(
+                    f"boost has the phrase {phrase!r}, but this model cannot write {min(lacking)!r}; "
+                    "respell the phrase or leave it out"
+                )
+        if not (texts := list(listed)[:MAX_PHRASES]):
+            return None
         # A phrase starts a word, except in scripts without case, many of which put no spaces between words.
         spelt = _padded([text.encode() for text in [*(f" {t}" for t in texts), *(t for t in texts if _caseless(t[0]))]])
         hashes, lengths = _prefix_hashes(spelt)[:, 1:], np.count_nonzero(spelt, axis=1)

@@ -1,6 +1,6 @@
 """What every protocol's handlers share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,11 @@ class Backend:
         """Asked each time, because the server's model can be replaced while the gateway runs."""
         async with self.client.stream() as stream:
             return stream.terms
+
+
+def given_phrases(phrases: Iterable[str]) -> list[str] | None:
+    """An application that splits an empty setting at its commas sends a blank phrase."""
+    return [phrase for phrase in phrases if phrase.strip()] or None
 
 
 def extra_options(given: Mapping[str, Any], allowed: tuple[str, ...]) -> dict[str, Any]:

@@ -2,19 +2,20 @@
 
 import re
 import textwrap
-import unicodedata
-from collections.abc import Iterator
-from itertools import groupby
 from typing import Literal
 
 from pydantic import Field
 
+from nemotron_client.gateway.backend import given_phrases
 from nemotron_client.gateway.errors import FieldError
 from nemotron_client.gateway.http import Fields, Json
-from nemotron_client.options import MAX_PHRASE_LENGTH
+from nemotron_client.options import MAX_PHRASE_LENGTH, MAX_PHRASES
 
-_CLAUSE_END = re.compile(r"""[,.](?=\s|$)|,(?!\d)|[\n;:!?¿¡()"“”„«»]""")  # but not within Node.js or 1,000
-_PLAIN_WORD = re.compile(r"\w[\w'.,-]*")
+_CLAUSE_END = re.compile(
+    r"[,.](?=\s|$)|,(?!\d)"  # but not within Node.js or 1,000
+    r'|[\n;:!?¿¡()"“”„«»、。「」،।\uff01\uff0c\uff1a\uff1b\uff1f]'
+    r"|(?<!\S)[^\w\s]+(?!\S)"  # a bullet or a dash
+)
 _MAX_PROMPT_LENGTH = 20_000
 
 
@@ -35,7 +36,11 @@ class Hints(Fields):
         return self.language or None
 
     def options(self) -> Json:
-        return {"language": self.spoken, "boost": [*(self.keywords or ()), *_phrases(self.prompt or "")] or None}
+        return {
+            "language": self.spoken,
+            "boost": given_phrases(self.keywords or ()),
+            "boost_hints": _phrases(self.prompt or "") or None,  # a prompt is any text, and must not be refused
+        }
 
 
 class ServerVad(Fields):
@@ -49,15 +54,11 @@ class ServerVad(Fields):
         return {"endpoint_ms": self.silence_duration_ms} if self.silence_duration_ms else {}
 
 
-def _phrases(prompt: str) -> Iterator[str]:
-    """The models follow no instructions, but a prompt's main use, to spell terms, is what boosting does.
-
-    A word with a symbol is left out, since the server refuses what its model cannot write, and a prompt is any text.
-    """
-    for clause in _CLAUSE_END.split(unicodedata.normalize("NFC", prompt).replace("\u2019", "'")):
-        for plain, words in groupby(clause.split(), lambda word: bool(_PLAIN_WORD.fullmatch(word))):
-            if plain:
-                yield from textwrap.wrap(" ".join(words), MAX_PHRASE_LENGTH)
+def _phrases(prompt: str) -> list[str]:
+    """The models follow no instructions, but a prompt's main use, to spell terms, is what boosting does."""
+    clauses = (" ".join(clause.split()) for clause in _CLAUSE_END.split(prompt))
+    pieces = (piece for clause in clauses for piece in textwrap.wrap(clause, MAX_PHRASE_LENGTH))
+    return list(dict.fromkeys(pieces))[:MAX_PHRASES]
 
 
 def usage(seconds: float) -> Json:

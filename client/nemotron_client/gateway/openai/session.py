@@ -12,6 +12,7 @@ Delay = Literal["minimal", "low", "medium", "high", "xhigh"]
 
 _ENCODINGS = {"audio/pcm": "pcm_s16le", "audio/pcmu": "mulaw", "audio/pcma": "alaw"}
 _BETA_FORMATS = {"audio/pcm": "pcm16", "audio/pcmu": "g711_ulaw", "audio/pcma": "g711_alaw"}
+_NO_LANGUAGE = {"language": None, "languages": None}
 # An application that names one of these expects to end each turn itself.
 _MODELS_WITHOUT_VAD = ("gpt-live-transcribe", "gpt-realtime-whisper")
 
@@ -63,7 +64,10 @@ class Session(Fields):
         changed = {name: getattr(new, name) for name in new.model_fields_set}
         for name in changed.keys() & {"transcription", "turn_detection"}:
             if changed[name] and getattr(old, name):
-                changed[name] = getattr(old, name).model_copy(update=changed[name].model_dump(exclude_unset=True))
+                update = changed[name].model_dump(exclude_unset=True)
+                if update.keys() & _NO_LANGUAGE:  # two ways to say one thing
+                    update = _NO_LANGUAGE | update
+                changed[name] = getattr(old, name).model_copy(update=update)
         if new.transcription and new.transcription.model in _MODELS_WITHOUT_VAD:
             changed.setdefault("turn_detection", None)
         return self.model_copy(update={"audio": Audio(input=old.model_copy(update=changed))})

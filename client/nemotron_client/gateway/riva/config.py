@@ -4,7 +4,7 @@ from typing import Any
 
 from riva.client.proto import riva_audio_pb2
 
-from nemotron_client.gateway.backend import OFFLINE_EXTRAS, STREAM_EXTRAS, extra_options
+from nemotron_client.gateway.backend import OFFLINE_EXTRAS, STREAM_EXTRAS, extra_options, given_phrases
 from nemotron_client.gateway.errors import FieldError
 from nemotron_client.wire import is_wav
 
@@ -22,7 +22,7 @@ def text_options(config: Any, streaming: bool) -> dict[str, Any]:
     _refuse_missing_features(config, streaming)
     options = {
         "language": "auto" if config.language_code == "multi" else config.language_code or None,
-        "boost": [phrase for context in config.speech_contexts for phrase in context.phrases] or None,
+        "boost": given_phrases(phrase for context in config.speech_contexts for phrase in context.phrases),
         # False is also what a client sends that never thought about it, so it leaves the choice to the server.
         "itn": False if config.verbatim_transcripts else None,
     }
