@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from client_cases import CLIPS, offline_text, streaming_case
+from client_cases import CLIPS, COMMAND, offline_text, streaming_case
 from deploy_tools import free_port, nginx, tool, wait_for
 from nemotron_client import AsrError, AsyncClient, Client, DeadlineError, InvalidArgumentError, Tls, UnavailableError
 from nemotron_client.cli import main
@@ -24,7 +24,7 @@ error_log stderr crit;
 events {}
 http {
   client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-  log_format calls $http_x_test;
+  log_format calls "$http_x_test $http_x_test$uri";
   access_log calls.log calls;
   server {
     listen 127.0.0.1:%d ssl;
@@ -101,7 +101,17 @@ def test_an_unavailable_server_is_tried_again_with_fresh_headers(proxy, call):
     routes, name = ["down", "down", "up"], f"again-{call.__name__}"
     with proxy.client(lambda: TOKEN | {"x-test": name, "x-route": routes.pop(0)}) as client:
         call(client)
-    assert wait_for(lambda: proxy.calls(name) == 3, seconds=10)
+    method = "ModelInfer" if call is offline else "ModelStreamInfer"
+    assert wait_for(lambda: proxy.calls(f"{name}/inference.GRPCInferenceService/{method}") == 3, seconds=10)
+
+
+def test_a_streams_refusal_is_told_rightly_however_soon_it_comes(proxy):
+    for headers, kind in (({}, AsrError), (TOKEN | {"x-route": "down"}, UnavailableError)):
+        with proxy.client(headers, retries=0) as client:
+            for _ in range(50):
+                with pytest.raises(AsrError) as raised:
+                    list(client.transcribe_stream([]))
+                assert type(raised.value) is kind and ("refused access" in str(raised.value)) == (not headers)
 
 
 def test_retries_end_at_their_count_or_the_deadline_and_spare_bad_input(proxy):
@@ -178,3 +188,9 @@ def test_closing_a_client_fails_the_call_in_flight():
 
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(AsrError, match="client is closed"):
         asyncio.run(close_during_a_call(f"127.0.0.1:{silent.getsockname()[1]}"))
+
+
+def test_a_proxy_for_downloads_is_not_asked_for_this_machine(server):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        environment = {"https_proxy": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        subprocess.run([COMMAND, "probe", f"--url={server('unified').grpc_url}"], env=environment, check=True)

@@ -2,21 +2,24 @@
 
 import asyncio
 import random
+import re
 from collections.abc import Awaitable, Callable, Iterator
 from functools import cached_property
 from typing import Any, TypedDict, TypeVar
 
 import grpc
-from tritonclient.grpc import service_pb2_grpc
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from nemotron_client import wire
-from nemotron_client.credentials import Headers, Tls, as_metadata
+from nemotron_client.credentials import Headers, Metadata, Tls, as_metadata
 from nemotron_client.errors import AsrError, DeadlineError, InvalidArgumentError, UnavailableError
 from nemotron_client.options import RETRIES
 
 T = TypeVar("T")
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 5.0
+_ASKING_SECONDS = 2.0
+_LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[::1\]):\d+")
 _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.initial_reconnect_backoff_ms", 100),  # calls fail at once until the next attempt, so retries need it soon
@@ -70,9 +73,7 @@ class Connection:
         async def attempt() -> Any:
             seconds_left = deadline and deadline - clock()
             try:
-                return await getattr(self._stub, method)(
-                    request, timeout=seconds_left, metadata=as_metadata(self._headers)
-                )
+                return await getattr(self._stub, method)(request, timeout=seconds_left, metadata=self.metadata())
             except grpc.aio.AioRpcError as error:
                 raise wire.error_from_rpc(error, self.url) from None
             except asyncio.CancelledError:
@@ -82,8 +83,21 @@ class Connection:
 
         return await self.retrying(attempt, deadline)
 
-    def open_stream(self, requests: Any) -> Any:
-        return self._stub.ModelStreamInfer(requests, metadata=as_metadata(self._headers))
+    def metadata(self) -> Metadata:
+        return as_metadata(self._headers)
+
+    def open_stream(self, requests: Any, metadata: Metadata) -> Any:
+        return self._stub.ModelStreamInfer(requests, metadata=metadata)
+
+    async def start_error(self, error: grpc.aio.AioRpcError, metadata: Metadata) -> AsrError:
+        """On a stream, gRPC often loses the status of a proxy's quick refusal. A unary call keeps it."""
+        if (error.details() or "").startswith(wire.STATUS_LOST):
+            try:
+                await self._stub.ModelInfer(service_pb2.ModelInferRequest(), timeout=_ASKING_SECONDS, metadata=metadata)
+            except grpc.aio.AioRpcError as plain:
+                if plain.code().name in wire.ACCESS_REFUSED:
+                    error = plain
+        return wire.error_from_rpc(error, self.url)
 
     async def retrying(self, attempt: Callable[[], Awaitable[T]], deadline: float | None = None) -> T:
         """Try again while the server is full, stopping or out of reach. Behind a balancer, that asks another one."""
@@ -114,10 +128,12 @@ class Connection:
     @cached_property
     def _channel(self) -> grpc.aio.Channel:
         """Made on first use, because a channel belongs to the event loop that is running then."""
+        # gRPC would send even a call to this machine, such as a probe, to the https_proxy that downloads need.
+        options = [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", int(not _LOOPBACK.fullmatch(self.url)))]
         if not self._tls:
-            return grpc.aio.insecure_channel(self.url, _CHANNEL_OPTIONS)
+            return grpc.aio.insecure_channel(self.url, options)
         name = [("grpc.ssl_target_name_override", self._tls.server_name)] if self._tls.server_name else []
-        return grpc.aio.secure_channel(self.url, self._credentials, [*_CHANNEL_OPTIONS, *name])
+        return grpc.aio.secure_channel(self.url, self._credentials, [*options, *name])
 
 
 def _pauses(count: int) -> Iterator[float]:

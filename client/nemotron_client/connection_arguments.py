@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.lines import read_lines
 from nemotron_client.options import RETRIES
 
 
@@ -41,8 +42,7 @@ def _lines(given: str) -> list[str]:
     """A file keeps a secret out of the list of processes."""
     if not given.startswith("@"):
         return [given]
-    text = Path(given[1:]).read_text(encoding="utf-8-sig", errors="replace")
-    return [line for line in text.splitlines() if line.strip()]
+    return [line for line in read_lines(Path(given[1:])) if line.strip()]
 
 
 def _header(line: str) -> tuple[str, str]:

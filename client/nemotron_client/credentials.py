@@ -11,6 +11,7 @@ from nemotron_client.errors import InvalidArgumentError
 
 # A function is asked before each call, for tokens that expire.
 Headers = Mapping[str, str] | Callable[[], Mapping[str, str]]
+Metadata = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def _read(path: str | PathLike[str] | None) -> bytes | None:
     return Path(path).read_text(encoding="utf-8-sig", errors="replace").encode() if path else None
 
 
-def as_metadata(headers: Headers | None) -> tuple[tuple[str, str], ...]:
+def as_metadata(headers: Headers | None) -> Metadata:
     """The errors quote no value, nor a bad name, since either may be a secret."""
     pairs = (headers() if callable(headers) else headers or {}).items()
     for name, value in pairs:

@@ -24,7 +24,8 @@ class Sequence:
         self._url, self._model, self._timeout = connection.url, model, connection.timeout
         self._id = random_sequence_id()
         self._requests: asyncio.Queue[Any] = asyncio.Queue()
-        self._call = connection.open_stream(self._outgoing())
+        self._connection, self._metadata = connection, connection.metadata()
+        self._call = connection.open_stream(self._outgoing(), self._metadata)
         self.open = False
 
     async def exchange(self, audio: bytes = b"", *, end: bool = False, **parameters: Parameter) -> dict[str, Any]:
@@ -38,6 +39,8 @@ class Sequence:
         except TimeoutError:
             raise DeadlineError(f"no answer from {self._url} within {self._timeout} s") from None
         except grpc.aio.AioRpcError as error:
+            if flags["sequence_start"]:
+                raise await self._connection.start_error(error, self._metadata) from None
             raise wire.error_from_rpc(error, self._url) from None
         if reply is grpc.aio.EOF:
             raise UnavailableError(f"{self._url} closed the stream")

@@ -16,6 +16,9 @@ from nemotron_client.options import Encoding, Parameter
 Audio = bytes | bytearray | memoryview | NDArray[Any]
 
 WAV_HEADER_BYTES = 12  # "RIFF", a length, "WAVE"
+ACCESS_REFUSED = ("UNAUTHENTICATED", "PERMISSION_DENIED")
+# What gRPC may say in place of a stream's status, if the other end closes it during a write.
+STATUS_LOST = ("Internal error from Core", "Stream removed")
 
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", str: "string_param"}
 _ERROR_CLASSES: dict[str, type[AsrError]] = {
@@ -77,8 +80,10 @@ def error_from_text(text: str, status: str = "INTERNAL") -> AsrError:
 def error_from_rpc(error: grpc.aio.AioRpcError, url: str) -> AsrError:
     text, status = error.details() or "", error.code().name
     # Triton's own check of a header answers UNAVAILABLE, though no later try will do better.
-    if status in ("UNAUTHENTICATED", "PERMISSION_DENIED") or text.startswith("This protocol is restricted"):
+    if status in ACCESS_REFUSED or text.startswith("This protocol is restricted"):
         return AsrError(f"{url} refused access ({text}); check the headers and the client certificate")
+    if text.startswith(STATUS_LOST):
+        status = "UNAVAILABLE"
     if status in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED") and not text.startswith("in ensemble"):
         return _ERROR_CLASSES.get(status, UnavailableError)(f"no answer from {url}: {text}")
     return error_from_text(text, status)
