@@ -5,6 +5,8 @@ import json
 import queue
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -138,6 +140,18 @@ def test_itn_reads_a_long_sentence_in_windows_that_cut_no_number(english, monkey
 def test_a_grammar_is_compiled_once(english, monkeypatch):
     monkeypatch.setattr(grammar_module, "InverseNormalizer", None)
     assert normalize(spoken("ninety"), Grammar("en"))["text"] == "90"
+
+
+def test_a_grammar_that_fails_logs_no_words(english):
+    script = """
+from nemotron_server.text import grammar, worker
+grammar.InverseNormalizer.find_verbalizer = None  # NeMo then gives up, with a warning
+worker.json.dumps = lambda segment: {}[segment["text"]]
+worker.main("en")
+"""
+    segment = json.dumps(spoken("ninety dollars"))
+    log = subprocess.run([sys.executable, "-c", script], input=segment, capture_output=True, text=True).stderr
+    assert "KeyError" in log and "ninety" not in log
 
 
 def test_digits_are_read_before_repeats_collapse(english):
