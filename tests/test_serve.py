@@ -4,16 +4,19 @@ import shutil
 import signal
 import socket
 import subprocess
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
 
 from client_cases import CLIPS, COMMAND, offline_text, streaming_case
-from deploy_tools import wait_for
+from deploy_tools import metrics, wait_for
 from nemotron_client import AsrError, Client, UnavailableError
+from nemotron_client.cli import main
 from nemotron_server.launcher import Server
+from stock_client import edit_config
 
 FREE_PORTS = ["--http-port=0", "--grpc-port=0", "--metrics-port=0"]
 
@@ -82,6 +85,25 @@ def test_ctrl_c_lets_an_open_stream_finish_and_leaves_nothing(serve):
         stream.end()
         assert "".join(update.delta for update in stream) == expected
     running.assert_exits_cleanly(seconds=15)
+
+
+def test_a_queue_of_recordings_passes_the_probe_and_is_drained_past_tritons_own_wait(repository, tmp_path, capsys):
+    copy = shutil.copytree(repository("unified"), tmp_path / "repository")
+    edit_config(copy, "audio_frontend", "count: 2", "count: 1")
+    edit_config(copy, "offline_recognizer", "max_batch_size: 8", "max_batch_size: 1")
+    with (copy / "offline_recognizer/1/model.py").open("a") as model:
+        model.write("import time\nanswer = TritonPythonModel._answer\n")
+        model.write("TritonPythonModel._answer = lambda *arguments: time.sleep(1) or answer(*arguments)\n")
+    flags = ["--exit-timeout-secs=1", "--model-control-mode=explicit", "--load-model=asr_offline"]
+    with ExitStack() as clients:
+        with Server(copy, http_port=0, grpc_port=0, metrics_port=0, flags=flags) as server:
+            client = clients.enter_context(Client(server.grpc_url, retries=0))
+            pool = clients.enter_context(ThreadPoolExecutor(8))
+            answers = [pool.submit(client.transcribe, CLIPS / "en-young-man.wav") for _ in range(8)]
+            wait_for(lambda: metrics(server.metrics_url, "audio_frontend")["nv_inference_request_success"] == 8)
+            assert main(["probe", f"--url={server.grpc_url}", "--modes=offline", "--timeout=3"]) == 0
+            assert "busy" in capsys.readouterr().out
+        assert [answer.result().text for answer in answers] == [offline_text("en-young-man")] * 8
 
 
 def test_a_second_signal_stops_at_once_and_spares_other_servers(serve, server):

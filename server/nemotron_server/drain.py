@@ -8,25 +8,47 @@ lets go of its lock.
 
 import fcntl
 import os
+import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from nemotron_client.errors import UnavailableError
 
 VARIABLE = "NEMOTRON_ASR_DRAIN_FOLDER"
 _POLL_SECONDS = 0.1
+_BETWEEN_BATCHES_SECONDS = 0.5
 
 
 def begin_work() -> ExitStack:
     """Hold off the stop until the result is closed, or raise if the server is draining."""
+    # The lock comes first, so that work which has passed the check is always waited for.
+    with _busy() as held:
+        if _is_draining():
+            raise UnavailableError("the server is stopping; try another replica, or again later")
+        return held.pop_all()
+
+
+@contextmanager
+def accepted_work() -> Iterator[None]:
+    """Hold off the stop for a batch that an earlier model took in, and until the next one in the queue has begun."""
+    with _busy() as held:
+        yield
+        if _is_draining():
+            threading.Timer(_BETWEEN_BATCHES_SECONDS, held.pop_all().close).start()
+
+
+def _busy() -> ExitStack:
     with ExitStack() as held:
         if folder := os.environ.get(VARIABLE):
-            # The lock comes first, so that work which has passed the check is always waited for.
             fcntl.flock(held.enter_context(Path(folder, "busy").open("a+b")), fcntl.LOCK_SH)
-            if Path(folder, "draining").exists():
-                raise UnavailableError("the server is stopping; try another replica, or again later")
         return held.pop_all()
+
+
+def _is_draining() -> bool:
+    folder = os.environ.get(VARIABLE, "")
+    return bool(folder) and Path(folder, "draining").exists()
 
 
 def refuse_work(folder: Path) -> None:

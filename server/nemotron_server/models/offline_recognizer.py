@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from nemotron_client.errors import AsrError
 from nemotron_client.options import Options
 from nemotron_client.results import Json
+from nemotron_server.drain import accepted_work
 from nemotron_server.models.edge import (
     Request,
     Response,
@@ -31,7 +32,7 @@ class TritonPythonModel:
         self._metrics = Metrics(args, "batch_size", "step_seconds")
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
-        with self._metrics.batch(len(requests)):
+        with accepted_work(), self._metrics.batch(len(requests)):
             return guarded(self._answer, requests)
 
     def finalize(self) -> None:
