@@ -84,6 +84,7 @@ def test_the_ensembles_bring_in_the_encoder_and_answer_only_once_it_is_verified(
         (bundle,) = find_bundles(fleet.repository)
         file = parsed(bundle).default_model_filename
         stand_in(bundle, file, gain=1.1)
+        shutil.copytree(bundle.path.parent, bundle.path.parent.with_name(str(2**33)))  # left by an earlier export
         fleet.load("nemo_")
         assert fleet.loaded() == {path.name for path in fleet.repository.iterdir()}
         for request in (lambda: client.transcribe(CLIP), lambda: client.send(new_id(), start=True, end=True)):
@@ -102,6 +103,7 @@ def test_the_ensembles_bring_in_the_encoder_and_answer_only_once_it_is_verified(
         assert [process.cmdline()[1].split("/")[-3] for process in holders] == ["nemo_asr_encoder"]
 
         bundle.path.parent.rename(bundle.path.parent.with_name("7"))  # as an export of another checkpoint does
+        edit_config(fleet.repository, "nemo_asr_encoder", f"versions: {bundle.path.parent.name}", "versions: 7")
         fleet.triton.load_model("nemo_asr_streaming")
         with pytest.raises(InferenceServerException, match=r"UNAVAILABLE: version \d+ of nemo_asr_encoder"):
             client.transcribe(CLIP)

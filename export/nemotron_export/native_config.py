@@ -7,6 +7,7 @@ import torch
 
 from nemotron_server.bundle import Bundle
 from nemotron_server.executors.padded import batch_classes
+from nemotron_server.native import encoder_version
 
 _TYPES: dict[int, str] = {onnx.TensorProto.FLOAT: "TYPE_FP32", onnx.TensorProto.INT32: "TYPE_INT32"}
 # Triton opens this on a GPU that the config has no engine for, and its error gives the name.
@@ -33,6 +34,7 @@ def encoder_values(name: str, bundle: Bundle, device: torch.device) -> dict[str,
     graph = onnx.load(path, load_external_data=False).graph
     inputs = _declare(graph.input)
     tensors = {
+        "version": str(encoder_version(bundle)),
         "inputs": inputs,
         "outputs": _declare(graph.output),
         "encoder": _CALLER.format(name=name, inputs=inputs),
