@@ -9,13 +9,14 @@ ENV PATH=/opt/venv/bin:${PATH}
 
 # The models load their engines with this TensorRT, not the image's. It is pinned because an engine fits one build only.
 ARG TENSORRT=11.4.0.106
+ARG EXTRAS=gpu,export,gateway,itn
 RUN --mount=target=/source --mount=type=cache,target=/root/.cache/pip \
-    pip install -c /source/constraints.txt "/source[gpu,export,gateway]" "tensorrt-cu13==${TENSORRT}" \
+    pip install -c /source/constraints.txt "/source[${EXTRAS}]" "tensorrt-cu13==${TENSORRT}" \
     && python3 -c "import nemotron_server.models, tensorrt, torch; assert torch.version.cuda"
 
 COPY --chmod=755 deploy/start.sh /usr/local/bin/nemotron-asr-start
 
-# Downloads, exports, engines and compiled kernels are all kept under HOME. 1000 is the image's triton-server user.
+# Downloads, exports, engines, compiled kernels and grammars are all kept under HOME. 1000 is the image's triton-server user.
 RUN install -d -o 1000 -g 1000 /data
 ENV HOME=/data
 USER 1000:1000

@@ -17,7 +17,7 @@ stoppable() {
 ingredients() {
   echo "${MODEL:-} ${EXPORT_FLAGS:-}"
   [ ! -e "${MODEL:-}" ] || find -L "$MODEL" -type f -printf '%p %s %T@\n' | sort
-  nvidia-smi --query-gpu=name --format=csv,noheader 2>/dev/null | sort -u || true
+  echo "$gpus"
   cat "$(dirname "$(command -v nemotron-asr)")"/../lib/python*/site-packages/*.dist-info/RECORD
 }
 
@@ -28,13 +28,15 @@ stoppable flock "$turn"
 if [ -n "${REPOSITORY:-}" ]; then
   stoppable nemotron-asr build --if-missing "$REPOSITORY"
 else
+  # As engines are named. This fails on a GPU that CUDA cannot use, where export would settle for the CPU.
+  gpus=$(python3 -c 'from torch import cuda; print(sorted({*map(cuda.get_device_name, range(cuda.device_count()))}))')
   cached=$HOME/exports/$(ingredients | sha256sum | cut -c-16)
   REPOSITORY=$cached/models
   mkdir -p "$cached"
   exec {in_use}<>"$cached/in-use" # held for as long as the server runs
   flock --shared "$in_use"
   if [ ! -e "$cached/done" ]; then
-    read -ra flags <<<"${EXPORT_FLAGS:-}"
+    read -rd '' -a flags <<<"${EXPORT_FLAGS:-}" || true # every line of them
     stoppable nemotron-asr export ${MODEL:+"$MODEL"} --output "$REPOSITORY" "${flags[@]}"
     touch "$cached/done"
     # Each export takes gigabytes, so the ones that nothing serves any more are removed.

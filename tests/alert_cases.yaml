@@ -35,8 +35,12 @@ tests:
       - { series: 'up{job="nemotron-asr", instance="b"}', values: 1x70 0x10 }
     promql_expr_test:
       - { expr: 'ALERTS{alertstate="firing"}', eval_time: 50m, exp_samples: [] }
-      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
         eval_time: 75m
         exp_samples:
-          - { labels: '{alertname="AsrDown"}', value: 1 }
-          - { labels: '{alertname="AsrReplicaDown"}', value: 1 }
+          - { labels: '{alertname="AsrDown", job="nemotron-asr"}', value: 1 }
+          - { labels: '{alertname="AsrReplicaDown", job="nemotron-asr"}', value: 1 }
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 95m # neither is scraped any more
+        exp_samples:
+          - { labels: '{alertname="AsrDown", job="nemotron-asr"}', value: 1 }

@@ -1,6 +1,7 @@
 """The chart and the Compose file, as their own tools read them, and the manual's example."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -8,7 +9,7 @@ import sys
 
 import pytest
 
-from client_cases import CLIPS, ROOT
+from client_cases import CLIPS, COMMAND, ROOT
 from deploy_tools import CHART, render_chart, tool
 from nemotron_client import Client
 from nemotron_client.cli import build_parser
@@ -37,7 +38,18 @@ def test_the_chart_lints_and_asks_for_an_image():
     assert done.returncode == 1 and "deploy/Dockerfile" in done.stderr
 
 
-@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
+@pytest.mark.parametrize(
+    "setting", ["drainSeconds=15m", "drainSeconds=null", "maxStream=5", "balancer.tlsSecrets=a", "modes={offline}"]
+)
+def test_the_chart_names_a_setting_that_it_would_misread(setting):
+    command = [tool("helm"), "template", CHART, "--set=image=asr:1", f"--set={setting}"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and re.search(r"(\w+)=", setting)[1] in done.stderr
+
+
+@pytest.mark.parametrize(
+    "values", [{}, EVERYTHING, {"prefix": None, "exportFlags": None}], ids=["defaults", "everything", "left empty"]
+)
 def test_the_chart_runs_commands_that_exist_and_outwaits_the_drain(values):
     pod = render_chart(values)["StatefulSet/asr"]["spec"]["template"]["spec"]
     (server,) = pod["containers"]
@@ -77,6 +89,16 @@ def test_compose_publishes_on_loopback_and_outwaits_the_drain():
     assert parsed(*server["healthcheck"]["test"][2:]).modes == export.modes == ["offline"]
     minutes, seconds = map(int, re.findall(r"\d+", server["stop_grace_period"]))
     assert 60 * minutes + seconds > parsed("serve", "models", *server["command"][1:]).drain_seconds
+
+
+def test_the_image_does_not_settle_for_the_cpu_when_its_gpu_is_unusable(tmp_path):
+    (tmp_path / "torch").mkdir()  # one that counts a GPU but cannot open it, as under an old driver
+    (tmp_path / "torch/cuda.py").write_text("device_count = lambda: 1\nget_device_name = lambda _: exit('old driver')")
+    (tmp_path / "torch/__init__.py").touch()
+    environment = {"HOME": tmp_path, "PYTHONPATH": tmp_path, "PATH": f"{COMMAND.parent}:{os.defpath}"}
+    done = subprocess.run([ROOT / "deploy/start.sh"], env=environment, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (1, "old driver\n")
+    assert not (tmp_path / "exports").exists()
 
 
 def test_the_manuals_stock_client_streams_the_same_text_as_the_sdk(server, tmp_path):

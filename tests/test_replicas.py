@@ -37,7 +37,7 @@ class Replica:
             "HOME": str(home),
             "PATH": f"{COMMAND.parent}:{os.defpath}",
             "MODEL": str(FIXTURES / "unified.nemo"),
-            "EXPORT_FLAGS": f"--backend torch --precision fp32 --max-streams {MAX_STREAMS}",
+            "EXPORT_FLAGS": f"--backend torch --precision fp32\n--max-streams {MAX_STREAMS}",
         }
         flags = [f"--host={host}", "--drain-seconds=300", *(f"--{name}-port={port}" for name, port in ports.items())]
         log = running.enter_context(self.log.open("w"))

@@ -3,7 +3,7 @@ groups:
   - name: nemotron-asr
     rules:
       - alert: AsrDown
-        expr: absent(up{job="nemotron-asr"} == 1)
+        expr: max by (job) (up{job="nemotron-asr"}) == 0 or absent(up{job="nemotron-asr"})
         for: 2m
         labels: { severity: critical }
         annotations:

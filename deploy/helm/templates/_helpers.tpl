@@ -12,7 +12,7 @@ app.kubernetes.io/component: {{ last . }}
 
 {{- define "asr.probe" -}}
 exec:
-  command: {{ list "nemotron-asr" "probe" (print "--modes=" .Values.modes) (print "--prefix=" .Values.prefix) | toJson }}
+  command: {{ list "nemotron-asr" "probe" (print "--modes=" .Values.modes) (print "--prefix=" (default "" .Values.prefix)) | toJson }}
 timeoutSeconds: 30
 {{- end }}
 

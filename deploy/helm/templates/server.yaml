@@ -40,7 +40,7 @@ spec:
             - { name: MODEL, value: {{ quote .Values.model }} }
             - { name: REPOSITORY, value: {{ quote .Values.repository }} }
             - name: EXPORT_FLAGS
-              value: {{ printf "--modes=%s --prefix=%s --max-streams=%d %s" .Values.modes .Values.prefix (int .Values.maxStreams) .Values.exportFlags | quote }}
+              value: {{ printf "--modes=%s --prefix=%s --max-streams=%d %s" .Values.modes (default "" .Values.prefix) (int .Values.maxStreams) (default "" .Values.exportFlags) | quote }}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}
             {{- end }}
