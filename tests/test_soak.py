@@ -7,14 +7,13 @@ import shutil
 import time
 from collections import Counter
 
-import grpc
 import numpy as np
 import psutil
 import pytest
-from tritonclient.grpc import service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
 from nemo_cases import FIXTURES, audio, cases, pcm, spaced, window_option
+from nemotron_client.connection import Connection
 from nemotron_client.errors import InvalidArgumentError
 from nemotron_client.sequence import Sequence
 from nemotron_export.export import export
@@ -64,11 +63,12 @@ async def call(sequence, data, options, chance, counts, oversized):
 
 async def soak(server, calls):
     counts, memory, deadline = Counter(), [], time.monotonic() + SECONDS
+    connection = Connection(server.grpc_url, timeout=120)
 
-    async def caller(stub, chance):
+    async def caller(chance):
         while time.monotonic() < deadline:
             prefix, data, options, solo = chance.choice(calls)
-            sequence = Sequence(stub, server.grpc_url, f"{prefix}asr_streaming", timeout=120)
+            sequence = Sequence(connection, f"{prefix}asr_streaming")
             # Each of Triton's pooled gRPC buffers keeps the size of its largest request. That growth has a bound, but
             # would hide a leak, so only the calls of the first eighth send megabyte chunks.
             oversized = 0.2 * (deadline - time.monotonic() > SECONDS * 7 / 8)
@@ -83,9 +83,10 @@ async def soak(server, calls):
             memory.append([process.memory_info().rss / 1e6 for process in processes])
             await asyncio.sleep(SECONDS / 40)
 
-    async with grpc.aio.insecure_channel(server.grpc_url) as channel:
-        stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
-        await asyncio.gather(watch_memory(), *(caller(stub, random.Random(seed)) for seed in range(STREAMS)))
+    try:
+        await asyncio.gather(watch_memory(), *(caller(random.Random(seed)) for seed in range(STREAMS)))
+    finally:
+        await connection.close()
     return counts, memory
 
 

@@ -54,6 +54,9 @@ class Sequence:
         if self.open:
             with suppress(AsrError):
                 await self.exchange(end=True)
+        self.hang_up()
+
+    def hang_up(self) -> None:
         self._requests.put_nowait(None)
         self._call.cancel()
 

@@ -103,13 +103,13 @@ class Server:
 
     def wait(self) -> None:
         """Block while the server runs, and raise if it ends badly or loses a model, which Triton would not restart."""
-        while self._process.poll() is None:
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_DEAD_MODEL_SECONDS)
+        # A signal ends this loop. Inside Popen's own poll or wait it can leave a lock held, and `kill` would then hang.
+        while not os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            time.sleep(_DEAD_MODEL_SECONDS)
             if self._has_dead_model():
                 self._drain_seconds = min(self._drain_seconds, DRAIN_SECONDS)  # it takes no calls until it restarts
                 raise AsrError("a model's process died (out of memory?), so the server was stopped")
-        if status := self._process.returncode:
+        if status := self._process.wait():
             raise AsrError(f"the server stopped with status {status}")
 
     def kill(self) -> None:
@@ -117,7 +117,7 @@ class Server:
         if self._janitor.returncode is None:
             self._janitor.communicate(b"\n")
         self._process.wait()
-        self._log_reader.join()
+        self._log_reader.join(_EXIT_SECONDS)  # a process that left the group could keep the pipe open
 
     def _wait_for_load(self, metrics_port: int) -> None:
         """Triton opens its ports once every model has loaded, and this one last."""
