@@ -3,6 +3,8 @@
 import re
 from typing import ClassVar
 
+QUEUE_FULL = "Exceeds maximum queue size"  # in Triton's own error
+
 
 class AsrError(Exception):
     """A failure whose message names its cause and is fit to show to a user."""

@@ -21,5 +21,10 @@ def read_lines(path: Path) -> list[str]:
     return [line.removeprefix("\ufeff") for line in _LINE_END.split(text)]
 
 
+def to_json(value: object) -> str:
+    """One line that UTF-8 can hold, though a file's name, or a manifest's text, need not be valid Unicode."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
 def locate(path: Path, line: int) -> str:
     return f"{path}, line {line}"

@@ -102,7 +102,7 @@ def asks_to_finalize(parameters: str) -> bool:
     return bool(Options.from_parameters(rest).finalize)
 
 
-def _number(value: object) -> float:
+def number_or_nan(value: object) -> float:
     try:
         return float(str(value))
     except ValueError:
@@ -110,7 +110,7 @@ def _number(value: object) -> float:
 
 
 def _whole_number(value: object, low: int, high: int) -> int:
-    number = _number(value)
+    number = number_or_nan(value)
     if not (low <= number <= high and number.is_integer()):
         raise ValueError(f"a whole number from {low} to {high}")
     return int(number)
@@ -153,7 +153,7 @@ def _phrases(value: object) -> tuple[str, ...]:
 
 
 def _weight(value: object) -> float:
-    if not 0.1 <= (number := _number(value)) <= 3:
+    if not 0.1 <= (number := number_or_nan(value)) <= 3:
         raise ValueError("a number from 0.1 to 3")
     return number
 

@@ -14,14 +14,14 @@ from tritonclient.grpc import service_pb2
 from nemotron_client import wire
 from nemotron_client.connection import Connection
 from nemotron_client.connection_arguments import client_arguments
-from nemotron_client.errors import AsrError, DeadlineError, UnavailableError
+from nemotron_client.errors import QUEUE_FULL, AsrError, DeadlineError, UnavailableError
 from nemotron_client.options import SAMPLE_RATE, Parameter
 from nemotron_client.sequence import random_sequence_id
 
 _SPEECH = Path(__file__).with_name("probe.wav")  # a second of the sample clip en-young-man
 # Each mode's Python models, its recognizer last.
 _MODELS = {"offline": ("audio_frontend", "offline_recognizer"), "streaming": ("streaming_recognizer",)}
-_NO_FREE_STREAM, _QUEUE_FULL = "streams are in use", "Exceeds maximum queue size"
+_NO_FREE_STREAM = "streams are in use"
 
 
 def run(args: Namespace) -> None:
@@ -59,7 +59,7 @@ async def _probe(connection: Connection, prefix: str, mode: str) -> str:
     except AsrError as error:
         if _NO_FREE_STREAM in str(error):  # only a live model says this
             return "full"
-        if isinstance(error, DeadlineError) or _QUEUE_FULL in str(error):
+        if isinstance(error, DeadlineError) or QUEUE_FULL in str(error):
             await asyncio.sleep(deadline - time.monotonic())
             if await _answered(connection, models[-1]) > answered:
                 return "busy, and answering others"

@@ -64,6 +64,11 @@ def words_of(result: Json) -> list[Json]:
     return [word for segment in result["segments"] for word in segment["words"]]
 
 
+def segment_of(words: Sequence[Json]) -> Json:
+    text = " ".join(word["word"] for word in words)
+    return {"start": words[0]["start"], "end": words[-1]["end"], "text": text, "words": words}
+
+
 def _join(earlier: list[Json], later: list[Json], cut: float, earlier_end: float) -> list[Json]:
     """Both passes are unsure at their own edge. Change over at the word nearest the cut that they agree on."""
     shared = [word for word in later if word["start"] < earlier_end]
@@ -123,15 +128,7 @@ def _segments(words: Sequence[Json], options: Options) -> list[Json]:
             group.append(word)
         else:
             groups.append([word])
-    return [
-        {
-            "start": group[0]["start"],
-            "end": group[-1]["end"],
-            "text": " ".join(w["word"] for w in group),
-            "words": group,
-        }
-        for group in groups
-    ]
+    return [segment_of(group) for group in groups]
 
 
 def _ms(start: float, end: float) -> int:

@@ -1,7 +1,6 @@
 """`nemotron-asr transcribe`: several recordings in flight, their results in order."""
 
 import asyncio
-import json
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -14,6 +13,7 @@ from nemotron_client.cli import report
 from nemotron_client.commands import shared_options
 from nemotron_client.connection_arguments import client_arguments
 from nemotron_client.errors import AsrError, InvalidArgumentError, UnavailableError
+from nemotron_client.lines import to_json
 from nemotron_client.results import Transcript
 from nemotron_client.sources import Source, find_sources, output_paths
 from nemotron_client.subtitles import to_srt, to_text, to_vtt
@@ -114,5 +114,4 @@ class _Batch:
 
 def _to_json(source: Source, transcript: Transcript) -> str:
     part = {} if source.offset is None else {"offset": source.offset}
-    line = json.dumps({"file": str(source.path)} | part | asdict(transcript), ensure_ascii=False)
-    return line.encode(errors="backslashreplace").decode() + "\n"  # a file's name need not be valid UTF-8
+    return to_json({"file": str(source.path)} | part | asdict(transcript)) + "\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from nemotron_client.cli import Subparsers
-from nemotron_client.commands import parse_modes
+from nemotron_client.commands import count, parse_modes
 from nemotron_server.config import Backend, Precision
 
 DEFAULT_MODEL = "nvidia/nemotron-labs-unified-asr-0.6b"
@@ -56,7 +56,7 @@ def register(subparsers: Subparsers) -> None:
         metavar="PATH",
         help="the server's path to an environment with this package, for a Triton whose own Python lacks it",
     )
-    parser.add_argument("--max-streams", type=_count, metavar="N", help="per instance (default: 512 on a GPU, else 64)")
+    parser.add_argument("--max-streams", type=count, metavar="N", help="per instance (default: 512 on a GPU, else 64)")
     parser.add_argument(
         "--languages",
         type=lambda text: text.split(","),
@@ -81,12 +81,6 @@ def _environment(text: str) -> str:
     if not re.fullmatch(r"/[A-Za-z0-9_./-]+", text):  # Triton puts it in a shell command, unquoted
         raise ArgumentTypeError("use an absolute path of letters, digits, '_', '.' and '-'")
     return text
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise ArgumentTypeError("use a whole number of at least 1")
-    return int(text)
 
 
 def _export(args: Namespace) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nemotron_client.cli import Subparsers, needing_extra
 from nemotron_client.commands import count
+from nemotron_client.options import number_or_nan
 from nemotron_perf.baselines import command as baselines
 from nemotron_perf.bench.presets import PRESETS
 from nemotron_perf.evaluate import arguments as evaluate
@@ -88,11 +89,7 @@ def _add_latencies(parser: ArgumentParser, default: str) -> None:
 
 
 def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0.1 <= seconds < math.inf:
+    if not 0.1 <= (seconds := number_or_nan(text)) < math.inf:
         raise ArgumentTypeError(f"must be a number of seconds, at least 0.1, not {text!r}")
     return seconds
 

@@ -49,6 +49,10 @@ class Window(NamedTuple):
     def frames(self) -> int:
         return frame_count(len(self.samples), causal=self.place is not None)
 
+    @property
+    def kept_frames(self) -> range:
+        return range(self.frames)[self.keep]
+
 
 def whole_window(config: ModelConfig, samples: Samples, prompt: int = 0, mask: Context | None = None) -> Window:
     """The window of an utterance that is encoded in one pass."""

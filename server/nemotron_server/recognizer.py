@@ -37,10 +37,6 @@ def require_finite(tokens: Tokens) -> Tokens:
     return tokens
 
 
-def kept_frames(window: Window) -> range:
-    return range(window.frames)[window.keep]
-
-
 class Recognizer:
     def __init__(self, config: ModelConfig, executor: Executor, precision: Precision) -> None:
         self.config, self.executor, self.precision = config, executor, precision
@@ -66,7 +62,7 @@ class Recognizer:
     def encode(self, windows: Sequence[Window]) -> Tensor:
         """Start encoding on the encoder's lane. Returns the windows' kept frames in order, [n, joint width]."""
         encoder, device = self.executor.encoder, self.executor.device
-        kept = [kept_frames(window) for window in windows]
+        kept = [window.kept_frames for window in windows]
         targets = np.array([0, *accumulate(map(len, kept))])
         with encoder.lane.active():
             frames = torch.empty(int(targets[-1]), self.config.joint_width, device=device)
@@ -101,7 +97,7 @@ class Recognizer:
 
     def _waves(self, jobs: Sequence[Job]) -> Iterator[tuple[Sequence[Job], list[Span]]]:
         """Split jobs, in order, into groups that the decoder can hold."""
-        sizes = [sum(len(kept_frames(window)) for window in job.windows) + job.peek for job in jobs]
+        sizes = [sum(len(window.kept_frames) for window in job.windows) + job.peek for job in jobs]
         first = 0
         while first < len(jobs):
             bounds = [0, *accumulate(sizes[first : first + MAX_SEQUENCES])]

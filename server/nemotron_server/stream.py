@@ -14,7 +14,7 @@ from nemotron_server.config import ModelConfig
 from nemotron_server.decoding import Tokens
 from nemotron_server.languages import Prompt
 from nemotron_server.phrases import Phrases
-from nemotron_server.recognizer import Job, kept_frames, require_finite
+from nemotron_server.recognizer import Job, require_finite
 from nemotron_server.silence import NO_TOKENS, restore_times
 from nemotron_server.text.held import HeldText
 from nemotron_server.transcript import Transcript
@@ -82,7 +82,7 @@ class Stream:
         job = None
         resumes = bool(self._held_times and (windows or pauses or last))
         if resumes:  # this step begins with the held frames
-            count = sum(len(kept_frames(window)) for window in windows)
+            count = sum(len(window.kept_frames) for window in windows)
             times = [*self._held_times, *(len(self._held_powers) + time for time in times or range(count))]
             first, powers = first - len(self._held_powers) * FRAME_SAMPLES, self._held_powers + powers
         if windows or resumes:

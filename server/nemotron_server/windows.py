@@ -205,7 +205,7 @@ class SplicedWindows:
         if not windows:
             return
         due.windows.extend(windows)
-        count = sum(len(range(window.frames)[window.keep]) for window in windows)
+        count = sum(len(window.kept_frames) for window in windows)
         for time, power in zip_longest(frame_times(first, count, self._sound.received, self._cuts), powers):
             self._pass_silence(time, due)
             due.times.append(len(due.powers))

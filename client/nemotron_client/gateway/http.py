@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import unquote
 
 from aiohttp import hdrs, web
@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from nemotron_client.errors import AsrError, InvalidArgumentError
 from nemotron_client.gateway.backend import Backend
 from nemotron_client.gateway.errors import FieldError
+from nemotron_client.results import Json
 
-Json = dict[str, Any]
 T = TypeVar("T")
 
 BACKEND = web.AppKey("backend", Backend)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from nemotron_client.cli import report
 from nemotron_client.live_text import DIM, NORMAL
+from nemotron_client.open_segment import open_text
 from nemotron_client.results import Translation, Update
 from nemotron_client.scripts import width
 
@@ -19,10 +20,9 @@ class _Track:
         self._label, self._text, self._tentative = label, "", ""
 
     def add(self, event: Update | Translation) -> None:
-        self._text, self._tentative = (self._text + event.delta).lstrip(), event.tentative
+        self._text, self._tentative = open_text(self._text, event), event.tentative
         for segment in event.segments:
             self._print(segment.text)
-            self._text = self._text[len(segment.text) :].lstrip()
 
     def finish(self) -> None:
         self._print(self._text)

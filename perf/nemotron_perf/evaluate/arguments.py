@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nemotron_client.cli import Subparsers, needing_extra
 from nemotron_client.commands import add_shared_arguments, count
+from nemotron_client.options import number_or_nan
 from nemotron_client.translation.arguments import add_translation_arguments
 
 
@@ -47,11 +48,7 @@ def _latencies(text: str) -> list[int | str]:
 
 
 def _percent(text: str) -> float:
-    try:
-        percent = float(text.removesuffix("%"))
-    except ValueError:
-        percent = math.nan
-    if not 0 <= percent < math.inf:
+    if not 0 <= (percent := number_or_nan(text.removesuffix("%"))) < math.inf:
         raise ArgumentTypeError(f"must be a percentage such as 7.5, not {text!r}")
     return percent
 

@@ -6,10 +6,11 @@ from dataclasses import asdict
 
 from nemotron_client.cli import report
 from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.lines import to_json
 from nemotron_client.results import Json
 from nemotron_perf.bench.results import brief_table
 from nemotron_perf.evaluate.comparison import compare, counterparts
-from nemotron_perf.evaluate.files import read_result, to_json, write_files
+from nemotron_perf.evaluate.files import read_result, write_files
 from nemotron_perf.evaluate.measure import Measurement
 from nemotron_perf.evaluate.scoring import Scorer
 from nemotron_perf.evaluate.tables import analysis_tables, score_tables

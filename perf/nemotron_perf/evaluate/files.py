@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nemotron_client.errors import InvalidArgumentError
+from nemotron_client.lines import to_json
 from nemotron_client.results import Json
 from nemotron_client.translation.policy import one_line
 from nemotron_perf.evaluate.tables import analysis_tables, score_tables
@@ -22,11 +23,6 @@ def read_result(path: Path) -> Json:
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InvalidArgumentError(f"{path} is not a result of nemotron-asr evaluate ({error!r:.80})") from None
     return result
-
-
-def to_json(value: Json) -> str:
-    # A file's name, or a manifest's text, need not be valid Unicode.
-    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def write_files(result: Json, folder: Path) -> None:

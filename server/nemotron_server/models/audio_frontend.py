@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from nemotron_client.errors import AsrError, UnavailableError, error_from_wire
+from nemotron_client.errors import QUEUE_FULL, AsrError, UnavailableError, error_from_wire
 from nemotron_client.options import SAMPLE_RATE, Options, parse_parameters
 from nemotron_client.recording import Recording
 from nemotron_client.results import Json
@@ -44,7 +44,6 @@ from nemotron_server.units import Samples
 
 _LONG_AT_ONCE = 16  # each holds about 50 MB of samples
 _SHORT_AT_ONCE = 32
-_QUEUE_FULL = "Exceeds maximum queue size"
 _RETRY_SECONDS = 0.1
 
 
@@ -124,7 +123,7 @@ class TritonPythonModel:
             model_name=self._recognizer, inputs=_to_recognizer(samples, options), requested_output_names=["RESULT"]
         )
         # A burst of other requests must not undo the hours of audio before this piece.
-        while (response := request.exec()).has_error() and _QUEUE_FULL in response.error().message():
+        while (response := request.exec()).has_error() and QUEUE_FULL in response.error().message():
             time.sleep(_RETRY_SECONDS)
         if response.has_error():
             message = response.error().message()

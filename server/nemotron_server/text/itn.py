@@ -6,8 +6,9 @@ from difflib import SequenceMatcher
 from itertools import accumulate
 
 from nemotron_client.results import Json
+from nemotron_client.stitching import segment_of
 from nemotron_server.text.grammar import Grammar, Span
-from nemotron_server.text.words import unmark, with_words
+from nemotron_server.text.words import unmark
 
 
 def normalize(segment: Json, grammar: Grammar) -> Json:
@@ -20,7 +21,7 @@ def normalize(segment: Json, grammar: Grammar) -> Json:
             written[-1]["word"] = written[-1]["word"].removesuffix(".")
         written[-1]["word"] += closing
         words += written
-    return with_words(segment, words)
+    return segment | segment_of(words)
 
 
 def _clauses(words: Sequence[Json]) -> list[list[Json]]:

@@ -1,7 +1,8 @@
 """Collapses the loops in which a transducer emits one word again and again."""
 
 from nemotron_client.results import Json
-from nemotron_server.text.words import unmark, with_words
+from nemotron_client.stitching import segment_of
+from nemotron_server.text.words import unmark
 from nemotron_server.vocabulary import SENTENCE_ENDS
 
 _LOOP = 3  # twice is ordinary speech
@@ -22,7 +23,7 @@ def collapse_repeats(segment: Json) -> Json:
         else:
             first, last = unmark(run[0]["word"]), unmark(run[-1]["word"])
             words.append(run[0] | {"word": first.opening + first.bare + last.closing})
-    return with_words(segment, words)
+    return segment | segment_of(words)
 
 
 def _repeats(earlier: str, later: str) -> bool:

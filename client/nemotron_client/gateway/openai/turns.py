@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from nemotron_client.gateway.http import Json
-from nemotron_client.gateway.open_segment import open_text
 from nemotron_client.gateway.openai.fields import languages, usage
-from nemotron_client.results import Update
+from nemotron_client.open_segment import open_text
+from nemotron_client.results import Json, Update
 
 Reason = Literal["commit", "clear", "new stream"]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from riva.client.proto import riva_asr_pb2 as messages
 
-from nemotron_client.gateway.open_segment import open_text
+from nemotron_client.open_segment import open_text
 from nemotron_client.results import Segment, Transcript, Update
 
 # Voice agents take a stability of 1 to mean that the speaker has stopped.
