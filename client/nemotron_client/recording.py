@@ -20,8 +20,6 @@ class Recording:
         self._file, self._options, self._max_seconds = file, options, max_seconds
         self.size = file.seek(0, io.SEEK_END)
         raw = self._raw()
-        if not raw and not self.size:
-            raise InvalidArgumentError("the audio is empty; send a whole audio file")
         if raw and self.size % raw.sample_bytes:
             raise InvalidArgumentError(f"{self.size} bytes is not a whole number of {options.encoding} samples")
         if raw and self.size // raw.sample_bytes > max_seconds * raw.sample_rate:

@@ -11,7 +11,6 @@ _LATE_MARKS = " .,;:!?…"
 class Utterance(NamedTuple):
     text: str
     audio_end: float  # of the update that it came with
-    closed: bool
 
 
 class Utterances:
@@ -19,7 +18,7 @@ class Utterances:
 
     def __init__(self) -> None:
         self.closed: deque[Utterance] = deque()
-        self.open = Utterance("", 0.0, False)
+        self.open = Utterance("", 0.0)
         self._segment = ""  # the open segment's text
         self._cut = 0  # how much of it is in closed utterances
 
@@ -35,11 +34,11 @@ class Utterances:
         if stopped or update.final:
             self._close(self._segment[self._cut :], update)
             self._cut = len(self._segment)
-        self.open = Utterance(_spoken(self._segment[self._cut :] + update.tentative), update.audio_end, False)
+        self.open = Utterance(_spoken(self._segment[self._cut :] + update.tentative), update.audio_end)
 
     def _close(self, text: str, update: Update) -> None:
         # Even an empty one ends the translation that tentative words began.
-        self.closed.append(Utterance(_spoken(text), update.audio_end, True))
+        self.closed.append(Utterance(_spoken(text), update.audio_end))
 
 
 def _spoken(text: str) -> str:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from nemotron_client.errors import QUEUE_FULL, AsrError, UnavailableError, error_from_wire
+from nemotron_client.errors import QUEUE_FULL, UnavailableError, error_from_wire
 from nemotron_client.options import SAMPLE_RATE, Options, parse_parameters
 from nemotron_client.recording import Recording
 from nemotron_client.results import Json
@@ -81,11 +81,8 @@ class TritonPythonModel:
 
     def _answer(self, requests: Sequence[Request]) -> list[Response | None]:
         (request,) = requests
-        try:
-            with begin_work():
-                return [self._take(request)]
-        except AsrError as error:
-            return [respond(error)]
+        with begin_work():
+            return [self._take(request)]
 
     def _take(self, request: Request) -> Response | None:
         options = parse_parameters(request.parameters()).over(self._defaults)

@@ -8,7 +8,7 @@ from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
-from nemotron_client.errors import AsrError, UnavailableError
+from nemotron_client.errors import UnavailableError
 from nemotron_server.drain import begin_work
 from nemotron_server.models.edge import Request, guarded, respond
 
@@ -47,11 +47,8 @@ class Deferred:
                 raise UnavailableError("the request was cancelled")
 
         def outcome(_: Sequence[Request]) -> list[Any]:
-            try:
-                go_on()
-                return [respond(work(go_on))]
-            except AsrError as error:
-                return [respond(error)]
+            go_on()
+            return [respond(work(go_on))]
 
         (response,) = guarded(outcome, [sender])
         with self._lock:

@@ -46,7 +46,4 @@ def _send(sender: Any, result: Result) -> None:
 def _response(result: Result) -> Response:
     if isinstance(result, AsrError):
         return respond(result)
-    try:
-        return respond([json_output("RESULT", result() if callable(result) else result)])
-    except AsrError as error:
-        return respond(error)
+    return respond([json_output("RESULT", result() if callable(result) else result)])
