@@ -3,7 +3,6 @@
 import io
 import shutil
 import sys
-import time
 import venv
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -99,10 +98,3 @@ def running_fleet(folder):
             server = Server(folder / "models", log=log, flags=flags, **ports).__enter__()
         running.callback(server.kill)
         yield Fleet(server, folder / "models", log)
-
-
-def eventually(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)

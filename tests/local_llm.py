@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import socket
 import subprocess
 import time
 import urllib.request
@@ -13,6 +12,8 @@ import gguf
 import pytest
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
+
+from deploy_tools import free_port
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -64,8 +65,7 @@ def llama_server(folder):
     if not shutil.which("llama-server"):
         pytest.skip("put llama.cpp's llama-server on PATH")
     write_gguf(folder / "model.gguf")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = ["llama-server", "--model", folder / "model.gguf", "--alias", MODEL, "--port", str(port)]
     url = f"http://127.0.0.1:{port}/v1"
     with subprocess.Popen([*command, "--threads", "1", "--ctx-size", "2048", "--parallel", "1"]) as server:

@@ -11,7 +11,8 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from client_cases import CLIPS, offline_text, streaming_case
-from fleet_cases import eventually, running_fleet
+from deploy_tools import wait_for
+from fleet_cases import running_fleet
 from nemo_cases import FIXTURES, pcm
 from nemotron_client.errors import AsrError
 from nemotron_export.checkpoints import read_checkpoint
@@ -53,7 +54,7 @@ def test_models_load_serve_unload_amid_work_and_load_again(tmp_path):
             with pytest.raises(InferenceServerException, match="streams are in use"):
                 client.send(new_id(), start=True, end=True)
             recording = pool.submit(client.transcribe, hour, encoding="pcm_s16le", sample_rate=8000)
-            eventually(lambda: sum(client.batch_sizes("offline_recognizer").values()) > 2)
+            wait_for(lambda: sum(client.batch_sizes("offline_recognizer").values()) > 2, seconds=120)
             loaded = resident_megabytes([triton, *fleet.processes()])
             fleet.unload("nemo_")
 
@@ -61,7 +62,7 @@ def test_models_load_serve_unload_amid_work_and_load_again(tmp_path):
                 recording.result(timeout=120)
             with pytest.raises(InferenceServerException, match="nemo_asr_streaming"):
                 client.send(streams[0], end=True)
-            eventually(lambda: fleet.loaded() == {"echo"})
+            wait_for(lambda: fleet.loaded() == {"echo"}, seconds=120)
             assert (fleet.processes(), fleet.shared_memory()) == before
             assert fleet.not_ended_cleanly() == []
             assert fleet.echoes()

@@ -3,7 +3,6 @@
 import io
 import queue
 
-import av
 import grpc
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ import riva.client
 from riva.client import AudioEncoding, RecognitionConfig, StreamingRecognitionConfig
 from riva.client.proto import riva_asr_pb2
 
+from audio_files import Format, encoded
 from client_cases import CLIPS
 from gateway_cases import CLIP, FIRST, SECOND, SPEECH, pieces, riva_client, streamed_segments, streamed_text, wav
 from nemotron_client.audio import decode_file
@@ -40,16 +40,6 @@ def timed(results):
 
 def timed_by_sdk(segments):
     return [(w.word, round(1000 * w.start), round(1000 * w.end)) for segment in segments for w in segment.words]
-
-
-def encoded(samples, container, codec):
-    file = io.BytesIO()
-    with av.open(file, "w", container) as output:
-        track = output.add_stream(codec, rate=16_000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(np.frombuffer(samples, np.int16)[None], "s16", "mono")
-        frame.rate = 16_000
-        output.mux([*track.encode(frame), *track.encode(None)])
-    return file.getvalue()
 
 
 @pytest.mark.parametrize(("audio", "fields"), [(wav(SPEECH), {}), (wav(SPEECH), RAW), (SPEECH, RAW)], ids=range(3))
@@ -104,7 +94,7 @@ def test_a_wav_file_streams_as_rivas_own_script_sends_it(client, sdk):
 
 @pytest.mark.parametrize(("name", "container", "codec"), [("FLAC", "flac", "flac"), ("OGGOPUS", "ogg", "libopus")])
 def test_compressed_audio_streams(client, sdk, name, container, codec):
-    file = encoded(SECOND, container, codec)
+    file = encoded(np.frombuffer(SECOND, np.int16) / 32768, Format(container, codec))
     samples = np.concatenate(list(decode_file(io.BytesIO(file))))
     assert text_of(stream(client, pieces(file), encoding=name)) == streamed_text(sdk, samples, encoding="pcm_f32le")
 

@@ -15,7 +15,8 @@ from tritonclient.grpc import model_config_pb2
 from tritonclient.utils import InferenceServerException
 
 from client_cases import CLIPS, offline_text, streaming_case
-from fleet_cases import eventually, running_fleet
+from deploy_tools import wait_for
+from fleet_cases import running_fleet
 from nemo_cases import FIXTURES
 from nemotron_client.errors import AsrError
 from nemotron_export import export as exporting
@@ -98,7 +99,7 @@ def test_the_ensembles_bring_in_the_encoder_and_answer_only_once_it_is_verified(
             [partial(client.transcribe, CLIP), partial(client.stream, samples.tobytes(), 32_000, language=language)],
         )
         assert (offline["text"], text(live)) == (offline_text("en-young-man"), streamed)
-        eventually(lambda: len(fleet.processes()) == 5)  # the encoder that was replaced has gone
+        wait_for(lambda: len(fleet.processes()) == 5, seconds=120)  # the encoder that was replaced has gone
         holders = [p for p in fleet.processes() if any("encoder.onnx" in area.path for area in p.memory_maps())]
         assert [process.cmdline()[1].split("/")[-3] for process in holders] == ["nemo_asr_encoder"]
 
@@ -109,7 +110,7 @@ def test_the_ensembles_bring_in_the_encoder_and_answer_only_once_it_is_verified(
             client.transcribe(CLIP)
 
         fleet.unload("nemo_")
-        eventually(lambda: fleet.loaded() == {"echo"})
+        wait_for(lambda: fleet.loaded() == {"echo"}, seconds=120)
         assert (fleet.processes(), fleet.shared_memory()) == before
         assert fleet.not_ended_cleanly() == []
         assert fleet.echoes()

@@ -1,11 +1,9 @@
 """Digital silence changes no word and no time, and gives none of its own."""
 
-import io
-
-import av
 import numpy as np
 import pytest
 
+from audio_files import Format, encoded
 from nemo_cases import pcm, source
 from nemotron_client.options import Context
 from nemotron_export.speech import read_clip
@@ -39,16 +37,6 @@ def streamed(client, samples, packet=6400, **parameters):
 
 def starts(results):
     return [(word, round(start, 2)) for word, start, _ in timed_words(results)]
-
-
-def saved(samples, container, codec, rate):
-    file = io.BytesIO()
-    with av.open(file, "w", format=container) as output:
-        track = output.add_stream(codec, rate=rate, layout="mono")
-        frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
-        frame.sample_rate = 16_000
-        output.mux([*track.encode(frame), *track.encode(None)])
-    return file.getvalue()
 
 
 def noise_and_silences(random):
@@ -151,8 +139,8 @@ def test_silence_alone_gives_no_text_however_it_is_sent(server, name):
 )
 def test_silence_is_recognised_in_files(server, kind):
     client = StockClient(server("unified"))
-    assert client.transcribe(saved(zeros(3), *kind))["text"] == ""
-    heard = starts([client.transcribe(saved(np.concatenate([zeros(3), SHORT, zeros(3)]), *kind))])
+    assert client.transcribe(encoded(zeros(3), Format(*kind)))["text"] == ""
+    heard = starts([client.transcribe(encoded(np.concatenate([zeros(3), SHORT, zeros(3)]), Format(*kind)))])
     assert heard
     assert all(2.6 <= start < 6.4 for _, start in heard)
 
