@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from nemotron_client.protocol.checkpoint import Checkpoint
 from nemotron_client.protocol.errors import AsrError, DeadlineError, InvalidArgumentError, Reason, UnavailableError
 from nemotron_client.protocol.results import Segment, Terms, Transcript, TranslatedSegment, Translation, Update, Word
 
@@ -19,6 +20,7 @@ __all__ = [
     "AsyncClient",
     "AsyncStream",
     "AsyncTranslator",
+    "Checkpoint",
     "Client",
     "DeadlineError",
     "InvalidArgumentError",

@@ -16,7 +16,7 @@ from nemotron_client.protocol.errors import AsrError, DeadlineError, Reason, Una
 from nemotron_client.protocol.options import SAMPLE_RATE, Parameter
 from nemotron_client.sdk import wire
 from nemotron_client.sdk.connection import Connection
-from nemotron_client.sdk.sequence import random_sequence_id
+from nemotron_client.sdk.sequence import whole_sequence
 
 _SPEECH = Path(__file__).with_name("probe.wav")  # a second of the sample clip en-young-man
 # Each mode's Python models, its recognizer last.
@@ -48,8 +48,8 @@ async def _probe(connection: Connection, prefix: str, mode: str) -> str:
             raise UnavailableError(f"{model} is not ready", Reason.NOT_READY)
 
     parameters: dict[str, Parameter] = {"encoding": "pcm_s16le", "sample_rate": SAMPLE_RATE}
-    if mode == "streaming":  # one request that is a whole stream leaves nothing behind
-        parameters |= {"sequence_id": random_sequence_id(), "sequence_start": True, "sequence_end": True}
+    if mode == "streaming":
+        parameters |= whole_sequence()
     with wave.open(str(_SPEECH)) as speech:
         request = wire.build_request(f"{prefix}asr_{mode}", speech.readframes(speech.getnframes()), parameters)
     deadline = time.monotonic() + (connection.timeout or 0)

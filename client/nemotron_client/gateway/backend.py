@@ -1,18 +1,17 @@
 """What every protocol's handlers share."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from nemotron_client.gateway.access import Access
+from nemotron_client.gateway.catalog import Catalog
 from nemotron_client.gateway.errors import FieldError
 from nemotron_client.gateway.limits import Limits
-from nemotron_client.protocol.options import names_for
+from nemotron_client.protocol.options import Mode, names_for
 from nemotron_client.protocol.results import Terms
 from nemotron_client.sdk.async_client import AsyncClient
 from nemotron_client.translation.translator import AsyncTranslator
-
-MODEL = "nemotron-asr"  # the name that is listed; a request may give any, so that only its URL need change
 
 # The other APIs have fields of their own for these. Each has some place for the rest of the options, as extras.
 _HAVE_FIELDS = ("encoding", "sample_rate", "language", "boost", "boost_hints")
@@ -22,10 +21,15 @@ STREAM_EXTRAS = tuple(name for name in names_for("streaming") if name not in _HA
 
 @dataclass(frozen=True)
 class Backend:
-    client: AsyncClient
+    client: AsyncClient  # of the default checkpoint, until `serving` chooses another
+    catalog: Catalog
     access: Access
     limits: Limits
     translator: AsyncTranslator | None
+
+    async def serving(self, model: str | None, mode: Mode) -> Self:
+        """The same backend, for the checkpoint that a request names."""
+        return replace(self, client=self.client.with_prefix(await self.catalog.prefix_for(model, mode)))
 
     async def terms(self, **options: Any) -> Terms:
         """Raises if a stream cannot have these options. Asked each time, because the model can be replaced."""

@@ -18,6 +18,7 @@ from nemotron_client.cli.translation_arguments import translation_settings
 from nemotron_client.gateway.access import API_KEY_VARIABLE, Access
 from nemotron_client.gateway.app import make_app
 from nemotron_client.gateway.backend import Backend
+from nemotron_client.gateway.catalog import Catalog
 from nemotron_client.gateway.limits import MB, Limits
 from nemotron_client.gateway.riva.service import make_server
 from nemotron_client.gateway.tasks import first_of
@@ -45,7 +46,7 @@ async def _serve(args: Namespace) -> None:
         client = await running.enter_async_context(AsyncClient(**client_arguments(args)))
         settings = translation_settings(args)
         translator = await running.enter_async_context(AsyncTranslator(settings)) if settings else None
-        backend = Backend(client, access, limits, translator)
+        backend = Backend(client, Catalog(client), access, limits, translator)
 
         # A handler is cancelled when its client vanishes, which frees its stream.
         runner = web.AppRunner(

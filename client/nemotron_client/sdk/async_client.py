@@ -1,24 +1,28 @@
 """The asyncio client. The blocking one wraps it."""
 
 import asyncio
+import copy
 import io
 from collections.abc import AsyncGenerator, AsyncIterable
 from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, get_args
 
 import numpy as np
+from tritonclient.grpc import service_pb2
 
 from nemotron_client.headerless import with_encoding_of
+from nemotron_client.protocol.checkpoint import DESCRIBE, Checkpoint
 from nemotron_client.protocol.errors import InvalidArgumentError
-from nemotron_client.protocol.options import SAMPLE_BYTES, Options, default_sample_rate
+from nemotron_client.protocol.options import SAMPLE_BYTES, Mode, Options, Parameter, default_sample_rate
 from nemotron_client.protocol.results import Transcript, Update
 from nemotron_client.protocol.uploads import BLOCK_BYTES
 from nemotron_client.sdk import wire
 from nemotron_client.sdk.connection import Connection, ConnectionOptions
 from nemotron_client.sdk.keywords import OfflineOptions, StreamOptions
+from nemotron_client.sdk.sequence import whole_sequence
 from nemotron_client.sdk.stream import AsyncStream
 from nemotron_client.sdk.upload import Progress, transcribe_upload
 from nemotron_client.sdk.wire import Audio
@@ -34,7 +38,7 @@ class AsyncClient:
     """
 
     def __init__(self, url: str = "localhost:8001", *, prefix: str = "", **options: Unpack[ConnectionOptions]) -> None:
-        self._connection, self._prefix = Connection(url, **options), prefix
+        self._connection, self.prefix = Connection(url, **options), prefix
         self._streams: set[AsyncStream] = set()
 
     async def __aenter__(self) -> Self:
@@ -47,6 +51,29 @@ class AsyncClient:
         await asyncio.gather(*(stream.abandon() for stream in self._streams))
         await self._connection.close()
 
+    def with_prefix(self, prefix: str) -> Self:
+        """A client of another checkpoint, on the same connection. Closing either closes both."""
+        other = copy.copy(self)
+        other.prefix = prefix
+        return other
+
+    async def prefixes(self) -> dict[str, tuple[Mode, ...]]:
+        """The prefix of each checkpoint that the server has loaded, with its modes."""
+        # Unlike the repository's index, statistics are not among the calls that a proxy should keep from clients.
+        statistics = await self._connection.call("ModelStatistics", service_pb2.ModelStatisticsRequest())
+        names = {model.name for model in statistics.model_stats}
+        found: dict[str, tuple[Mode, ...]] = {}
+        for mode in get_args(Mode):
+            for prefix in (name.removesuffix(f"asr_{mode}") for name in names if name.endswith(f"asr_{mode}")):
+                found[prefix] = (*found.get(prefix, ()), mode)
+        return found
+
+    async def checkpoint(self, mode: Mode = "offline") -> Checkpoint:
+        """Ask the model of this mode what it serves. That takes no stream, so a full server answers too."""
+        parameters: dict[str, Parameter] = {DESCRIBE: True} | (whole_sequence() if mode == "streaming" else {})
+        request = wire.build_request(f"{self.prefix}asr_{mode}", b"", parameters)
+        return Checkpoint.from_wire(await self._connection.infer(request))
+
     async def transcribe(
         self, audio: AudioInput, *, progress: Progress | None = None, **options: Unpack[OfflineOptions]
     ) -> Transcript:
@@ -54,7 +81,7 @@ class AsyncClient:
 
         While a long recording of over 1 MB is heard, `progress` is called with the seconds done and about their total.
         """
-        chosen, model = _parse(options), f"{self._prefix}asr_offline"
+        chosen, model = _parse(options), f"{self.prefix}asr_offline"
         if isinstance(audio, np.ndarray) and not chosen.encoding:
             chosen = replace(chosen, encoding=wire.encoding_of(audio))
         elif isinstance(audio, str | PathLike):
@@ -82,7 +109,7 @@ class AsyncClient:
         sample_rate = chosen.sample_rate or default_sample_rate(encoding)
         return AsyncStream(
             self._connection,
-            f"{self._prefix}asr_streaming",
+            f"{self.prefix}asr_streaming",
             replace(chosen, encoding=encoding, sample_rate=sample_rate),
             self._streams,
         )

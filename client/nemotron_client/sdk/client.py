@@ -6,6 +6,8 @@ import threading
 from collections.abc import Generator, Iterable, Iterator
 from typing import Self, Unpack
 
+from nemotron_client.protocol.checkpoint import Checkpoint
+from nemotron_client.protocol.options import Mode
 from nemotron_client.protocol.results import Terms, Transcript, Update
 from nemotron_client.sdk.async_client import AsyncClient, AudioInput
 from nemotron_client.sdk.background import background_loop, wait
@@ -66,6 +68,9 @@ class Client:
 
     def close(self) -> None:
         wait(self._client.close(), self._loop)
+
+    def checkpoint(self, mode: Mode = "offline") -> Checkpoint:
+        return wait(self._client.checkpoint(mode), self._loop)
 
     def transcribe(
         self, audio: AudioInput, *, progress: Progress | None = None, **options: Unpack[OfflineOptions]

@@ -15,6 +15,11 @@ def random_sequence_id() -> int:
     return 1 + secrets.randbelow(2**62)
 
 
+def whole_sequence() -> dict[str, Parameter]:
+    """The parameters of one request that is a whole stream, and so leaves nothing behind."""
+    return {"sequence_id": random_sequence_id(), "sequence_start": True, "sequence_end": True}
+
+
 class Sequence(RequestStream):
     def __init__(self, connection: Connection, model: str) -> None:
         super().__init__(connection, model)

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import cycle, islice
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import aiohttp
 import grpc
@@ -41,18 +41,18 @@ class Gateway(NamedTuple):
 
 
 @contextmanager
-def running_gateway(*arguments: str) -> Iterator[Gateway]:
-    """`nemotron-asr gateway`, on free ports."""
+def running_gateway(*arguments: str, log: IO[str] | int = subprocess.DEVNULL) -> Iterator[Gateway]:
+    """`nemotron-asr gateway`, on free ports. `log` takes its access log."""
     main = "import sys, nemotron_client.cli; sys.exit(nemotron_client.cli.main())"
     command = [sys.executable, "-c", main, "gateway", "--port=0", "--riva-port=0", *arguments]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=log, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr
         try:
-            log = ""
-            while not (ready := re.search(r"^ready: (\S+), Riva (\S+)$", log, re.MULTILINE)):
+            said = ""
+            while not (ready := re.search(r"^ready: (\S+), Riva (\S+)$", said, re.MULTILINE)):
                 if not (line := process.stderr.readline()):
-                    raise AsrError(f"the gateway did not start: {log.strip()}")
-                log += line
+                    raise AsrError(f"the gateway did not start: {said.strip()}")
+                said += line
             yield Gateway(ready[1], ready[2], process)
         finally:
             process.kill()

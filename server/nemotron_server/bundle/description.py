@@ -1,10 +1,12 @@
 """A bundle's model.json. It is read without torch, which the front end does not load."""
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
+from nemotron_client.protocol.checkpoint import Checkpoint
 from nemotron_client.protocol.errors import AsrError
 from nemotron_server.config import Backend, ModelConfig, Precision
 
@@ -21,6 +23,13 @@ class Description:
     config: ModelConfig
     sha256: dict[str, str] = field(default_factory=dict)  # of the checkpoint's weight files, by name
     speeds: list[dict[str, Any]] = field(default_factory=list)  # of the backends that export chose among
+    revision: str | None = None  # the hub's commit
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        hashes = [self.sha256[file] for file in sorted(self.sha256)]
+        whole = hashlib.sha256("".join(hashes).encode()).hexdigest() if len(hashes) > 1 else "".join(hashes)
+        return Checkpoint(self.name, whole or None, self.revision, self.backend, self.precision)
 
     @classmethod
     def open(cls, path: Path) -> Self:

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from nemotron_client.protocol import uploads
+from nemotron_client.protocol.checkpoint import DESCRIBE
 from nemotron_client.protocol.errors import InvalidArgumentError, Reason, UnavailableError
 from nemotron_client.protocol.kinds import number_or_nan
 from nemotron_client.protocol.options import Options
@@ -20,6 +21,7 @@ from nemotron_server.models.edge import (
     Request,
     Response,
     Settings,
+    checkpoint_output,
     fit_for_clients,
     guarded,
     json_output,
@@ -39,7 +41,8 @@ class TritonPythonModel:
     def initialize(self, args: Mapping[str, str]) -> None:
         settings = Settings(args)
         require_current_format(settings)
-        config = Description.open(settings.take_path("bundle")).config
+        description = Description.open(settings.take_path("bundle"))
+        config, self._checkpoint = description.config, description.checkpoint
         self._recognize = RemoteRecognizer(
             settings.take("recognizer"), lambda seconds: self._metrics.record(queued_seconds_total=seconds)
         )
@@ -73,6 +76,10 @@ class TritonPythonModel:
         parameters, audio = json.loads(request.parameters()), read_input(request, "AUDIO").tobytes()
         if uploads.TOKEN in parameters:
             self._exchange(request, str(parameters[uploads.TOKEN]), audio, uploads.CANCEL in parameters)
+            return [None]
+        if DESCRIBE in parameters and not audio:
+            outputs = [checkpoint_output(self._checkpoint), text_output("TEXT", "")]
+            self._deferred.answer(request, lambda _: outputs)
             return [None]
         size = parameters.pop(uploads.SIZE, None)
         with begin_work():

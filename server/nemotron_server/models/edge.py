@@ -4,6 +4,7 @@ import gc
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 from numpy.typing import NDArray
 
+from nemotron_client.protocol.checkpoint import Checkpoint
 from nemotron_client.protocol.errors import AsrError
 from nemotron_client.protocol.options import Options
 from nemotron_client.protocol.triton_errors import error_from_triton
+from nemotron_server.bundle.description import Description
 from nemotron_server.crashes import describe_crash
+from nemotron_server.launcher.drain import begin_work
 from nemotron_server.launcher.stacks import restore_usual_stacks
 from nemotron_server.models.numpy_check import require_working_numpy
 
@@ -49,6 +53,17 @@ class Settings:
     def request_defaults(self) -> Options:
         """Parse the parameters not yet taken, so that a mistyped one stops the load."""
         return Options.from_parameters(self._left)
+
+
+def served_checkpoint(args: Mapping[str, str]) -> Checkpoint:
+    """Call it while the model loads: a later export may replace the bundle on disk."""
+    return Description.open(Settings(args).take_path("bundle")).checkpoint
+
+
+def checkpoint_output(checkpoint: Checkpoint) -> Any:
+    """A draining server refuses this as it does other work, which tells a gateway that it is not ready."""
+    with begin_work():
+        return json_output("RESULT", asdict(checkpoint))
 
 
 def read_input(request: Request, name: str) -> NDArray[Any]:

@@ -5,14 +5,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
+
+from nemotron_server.models.edge import served_checkpoint
 
 _SECONDS = [0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.56, 1.0, 2.0, 5.0, 15.0, 60.0]
 _COUNTS = [float(2**power) for power in range(11)]
 # Name: kind, description, buckets.
 _FAMILIES: dict[str, tuple[str, str, list[float] | None]] = {
+    "checkpoint_info": ("GAUGE", "1, with the checkpoint that the instance serves in its labels", None),
     "audio_seconds_total": ("COUNTER", "Audio accepted", None),
     "queued_seconds_total": ("COUNTER", "Time that pieces waited for a turn to enter the recognizer's queue", None),
     "batch_size": ("HISTOGRAM", "Requests in a batch", _COUNTS),
@@ -40,10 +44,16 @@ class Metrics:
         self._updates: dict[str, Callable[[float], None]] = {}
         self._lock = threading.Lock()  # an update releases the GIL while it uses a buffer of its metric's
         for name in names:
-            kind, description, buckets = _FAMILIES[name]
-            family = pb_utils.MetricFamily(f"nemotron_asr_{name}", description, getattr(pb_utils.MetricFamily, kind))
-            self._families.append(family)
-            self._updates[name] = getattr(family.Metric(labels=labels, buckets=buckets), _UPDATES[kind])
+            self._add(name, labels)
+        served = {key: value or "" for key, value in asdict(served_checkpoint(args)).items()}
+        self._add("checkpoint_info", labels | {"checkpoint": served.pop("name")} | served)
+        self.record(checkpoint_info=1)
+
+    def _add(self, name: str, labels: dict[str, str]) -> None:
+        kind, description, buckets = _FAMILIES[name]
+        family = pb_utils.MetricFamily(f"nemotron_asr_{name}", description, getattr(pb_utils.MetricFamily, kind))
+        self._families.append(family)
+        self._updates[name] = getattr(family.Metric(labels=labels, buckets=buckets), _UPDATES[kind])
 
     def record(self, **values: float) -> None:
         """Add to counters, set gauges and observe in histograms."""

@@ -1,11 +1,22 @@
 """The one step of asr_streaming: a batch of chunks from different sequences to a RESULT each."""
 
+import json
 from collections.abc import Mapping, Sequence
 
 import triton_python_backend_utils as pb_utils
 
+from nemotron_client.protocol.checkpoint import DESCRIBE
 from nemotron_client.protocol.errors import AsrError
-from nemotron_server.models.edge import Request, Response, Settings, guarded, release_requests, respond
+from nemotron_server.models.edge import (
+    Request,
+    Response,
+    Settings,
+    checkpoint_output,
+    guarded,
+    release_requests,
+    respond,
+    served_checkpoint,
+)
 from nemotron_server.models.keep_alive import KeepAlive, is_keep_alive
 from nemotron_server.models.loading import Loaded, stream_limits
 from nemotron_server.models.stream_answers import StreamAnswers
@@ -28,6 +39,7 @@ class TritonPythonModel:
         recognizer = self._loaded.recognizer
         pool = StreamPool(recognizer, settings.request_defaults(), max_streams, idle_seconds, capacity=capacity)
         self._pool, self._answers = WatchedPool(pool, settings, recognizer), StreamAnswers()
+        self._checkpoint = served_checkpoint(args)
         self._keep_alive = KeepAlive(args["model_name"], triton_idle_seconds, self._answers.waiting_streams)
 
     def execute(self, requests: Sequence[Request]) -> list[Response]:
@@ -44,9 +56,14 @@ class TritonPythonModel:
         chunks = [_chunk(request) for request in requests]
         results = iter(self._pool.step([chunk for chunk in chunks if chunk], len(requests)))
         return [
-            self._answers.answer(request, chunk.stream_id, next(results)) if chunk else respond([])
+            self._answers.answer(request, chunk.stream_id, next(results)) if chunk else self._no_chunk(request)
             for request, chunk in zip(requests, chunks, strict=True)
         ]
+
+    def _no_chunk(self, request: Request) -> Response:
+        if DESCRIBE not in json.loads(request.parameters()):
+            return respond([])  # a keep-alive
+        return guarded(lambda _: [respond([checkpoint_output(self._checkpoint)])], [request])[0]
 
 
 def _chunk(request: Request) -> Chunk | None:
@@ -56,4 +73,6 @@ def _chunk(request: Request) -> Chunk | None:
         return None
     start = bool(flags and flags & pb_utils.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START)
     end = bool(flags and flags & pb_utils.TRITONSERVER_REQUEST_FLAG_SEQUENCE_END)
+    if start and end and not audio and DESCRIBE in json.loads(request.parameters()):
+        return None
     return Chunk(request.correlation_id(), audio, request.parameters(), start, end)

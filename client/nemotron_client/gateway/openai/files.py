@@ -23,7 +23,8 @@ async def transcribe(request: web.Request) -> web.Response:
     backend.limits.check_upload(request.content_length or 0)
     with backend.limits.upload() as hold:
         form, options = await read_form(request, hold)
-        transcript = await backend.client.transcribe(form.file, encoding="file", **options)
+        chosen = await backend.serving(form.model, "offline")
+        transcript = await chosen.client.transcribe(form.file, encoding="file", **options)
     if form.stream:
         return web.Response(text=_events(transcript), content_type="text/event-stream")
     match form.response_format:

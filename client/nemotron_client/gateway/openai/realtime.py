@@ -26,14 +26,19 @@ async def connect(request: web.Request) -> web.WebSocketResponse:
     beta = "realtime=v1" in request.headers.get("OpenAI-Beta", "")
     return await serve_socket(
         request,
-        lambda messages, socket: _Connection(socket, request.app[BACKEND], extras, beta).run(messages),
+        lambda messages, socket: _Connection(
+            socket, request.app[BACKEND], extras, beta, request.query.get("model")
+        ).run(messages),
         _error_event,
     )
 
 
 class _Connection:
-    def __init__(self, socket: web.WebSocketResponse, backend: Backend, extras: Json, beta: bool) -> None:
+    def __init__(
+        self, socket: web.WebSocketResponse, backend: Backend, extras: Json, beta: bool, model: str | None
+    ) -> None:
         self._socket, self._backend, self._extras, self._beta = socket, backend, extras, beta
+        self._model = model  # the URL's, for as long as the session names none
         self._id, self._session, self._turns = new_id("sess"), Session(), Turns()
         self._stream: PausingStream | None = None  # opened by the first settings or audio
         self._unread: asyncio.Queue[PausingStream] = asyncio.Queue()
@@ -94,7 +99,8 @@ class _Connection:
                 )
 
     async def _update(self, session: Session) -> None:
-        if not (self._stream and session.streams_like(self._session)):
+        same_checkpoint = (await self._serving(session)).client.prefix == self._backend.client.prefix
+        if not (self._stream and same_checkpoint and session.streams_like(self._session)):
             try:
                 await self._open(session)
             except InvalidArgumentError as error:
@@ -104,9 +110,10 @@ class _Connection:
 
     async def _open(self, session: Session) -> PausingStream:
         """A stream's options are fixed. The old one ends only once the server has accepted the new one's."""
-        options = await self._options(session)
-        terms, stream = await self._backend.terms(**options), PausingStream(self._backend, options)
-        old, self._stream = self._stream, stream
+        backend = await self._serving(session)
+        options = await self._options(backend, session)
+        terms, stream = await backend.terms(**options), PausingStream(backend, options)
+        old, self._stream, self._backend = self._stream, stream, backend
         if old:
             try:
                 self._turns.expect("new stream")
@@ -118,10 +125,13 @@ class _Connection:
         self._unread.put_nowait(stream)
         return stream
 
-    async def _options(self, session: Session) -> Json:
+    async def _serving(self, session: Session) -> Backend:
+        return await self._backend.serving(session.model or self._model, "streaming")
+
+    async def _options(self, backend: Backend, session: Session) -> Json:
         options = self._extras | session.options()
         if session.delay and not options.keys() & {"latency_ms", "context"}:
-            latencies, delays = sorted((await self._backend.terms()).latencies_ms), get_args(Delay)
+            latencies, delays = sorted((await backend.terms()).latencies_ms), get_args(Delay)
             share = delays.index(session.delay) / (len(delays) - 1)
             options["latency_ms"] = latencies[round(share * (len(latencies) - 1))]
         return options

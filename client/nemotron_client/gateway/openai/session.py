@@ -85,6 +85,10 @@ class Session(Fields):
     def delay(self) -> Delay | None:
         return self.audio.input.transcription.delay if self.audio.input.transcription else None
 
+    @property
+    def model(self) -> str | None:
+        return self.audio.input.transcription.model if self.audio.input.transcription else None
+
     def streams_like(self, other: Self) -> bool:
         return (self.options(), self.detects, self.delay) == (other.options(), other.detects, other.delay)
 

@@ -1,12 +1,13 @@
 """The calls of RivaSpeechRecognition."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 import grpc
 from riva.client.proto import riva_asr_pb2 as messages
 
-from nemotron_client.gateway.backend import MODEL, Backend
+from nemotron_client.gateway.backend import Backend
 from nemotron_client.gateway.errors import FieldError
 from nemotron_client.gateway.limits import QUIET_SECONDS
 from nemotron_client.gateway.patience import Patience
@@ -21,6 +22,10 @@ Requests = AsyncIterator[Any]
 Send = Callable[[Any], Awaitable[None]]
 Method = Callable[[Backend, Requests, Send], Awaitable[None]]
 
+_KINDS = {
+    "streaming": {"type": "online", "streaming": "True"},
+    "offline": {"type": "offline", "streaming": "False"},
+}
 _FILE_PATIENCE = 20  # times the usual: a file is one message, and gRPC does not tell how much of one has come
 
 
@@ -69,7 +74,8 @@ async def _recognize(backend: Backend, requests: Requests, send: Send) -> None:
     options = text_options(config, streaming=False) | audio_options(config, audio)
     with backend.limits.upload() as hold:
         hold(len(audio))
-        transcript = await backend.client.transcribe(audio, **options)
+        chosen = await backend.serving(config.model, "offline")
+        transcript = await chosen.client.transcribe(audio, **options)
     results = offline_results(transcript, config.enable_word_time_offsets)
     await send(messages.RecognizeResponse(results=results, id=request.id))
 
@@ -79,7 +85,7 @@ async def _recognize_stream(backend: Backend, requests: Requests, send: Send) ->
     if not start.HasField("streaming_config"):
         raise InvalidArgumentError("the first message of a stream must be its streaming_config")
     config = start.streaming_config.config
-    options = text_options(config, streaming=True)
+    options, backend = text_options(config, streaming=True), await backend.serving(config.model, "streaming")
     # Whether the audio is a file or raw samples shows only in its first bytes.
     async for first in requests:
         _forces_end(first)
@@ -108,11 +114,20 @@ async def _recognize_stream(backend: Backend, requests: Requests, send: Send) ->
 
 
 async def _describe(backend: Backend, requests: Requests, send: Send) -> None:
-    name = (await _first(requests, backend.limits.idle_seconds)).model_name or MODEL
-    languages = {"language_code": ",".join((await backend.terms()).languages) or "auto"}
-    kinds = ({"type": "online", "streaming": "True"}, {"type": "offline", "streaming": "False"})
-    models = [{"model_name": name, "parameters": kind | languages} for kind in kinds]
-    await send(messages.RivaSpeechRecognitionConfigResponse(model_config=models))
+    name = (await _first(requests, backend.limits.idle_seconds)).model_name
+    asked, configs = await backend.catalog.prefix_for(name, "streaming"), []
+    for model in await backend.catalog.models():
+        if name and model.prefix != asked:
+            continue
+        its_own = replace(backend, client=backend.client.with_prefix(model.prefix))
+        languages = (await its_own.terms()).languages if "streaming" in model.modes else ()
+        shared = {"language_code": ",".join(languages) or "auto"}
+        configs += [
+            {"model_name": name or model.id, "parameters": kind | shared}
+            for mode, kind in _KINDS.items()
+            if mode in model.modes
+        ]
+    await send(messages.RivaSpeechRecognitionConfigResponse(model_config=configs))
 
 
 async def _first(requests: Requests, seconds: float) -> Any:

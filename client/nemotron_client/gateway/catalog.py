@@ -1,0 +1,120 @@
+"""The checkpoints that the server has loaded, and which of them a request's model name means."""
+
+import asyncio
+import contextvars
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from nemotron_client.protocol.checkpoint import Checkpoint
+from nemotron_client.protocol.errors import AsrError, InvalidArgumentError, Reason, UnavailableError
+from nemotron_client.protocol.options import Mode
+from nemotron_client.sdk.async_client import AsyncClient
+
+T = TypeVar("T")
+
+_FRESH_SECONDS = 1.0  # models come and go while the server runs
+_ANSWER_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Model:
+    id: str  # as listed
+    prefix: str
+    modes: tuple[Mode, ...]
+    checkpoint: Checkpoint | None  # unknown if the model runs on a release that cannot describe itself
+
+    def answers_to(self, name: str) -> bool:
+        own = self.checkpoint.name if self.checkpoint else self.id
+        names = (own, own.rpartition("/")[2], self.prefix, *(f"{self.prefix}asr{end}" for end in _ENDINGS))
+        return name.casefold() in map(str.casefold, names)
+
+
+_ENDINGS = ("", "_offline", "_streaming")
+
+
+class Recent(Generic[T]):
+    """One answer, or one error, shared by all who ask within a moment."""
+
+    def __init__(self, ask: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._ask, self._fresh_until = ask, 0.0
+        self._task: asyncio.Task[T] | None = None
+
+    async def __call__(self) -> T:
+        if not self._task or (self._task.done() and time.monotonic() > self._fresh_until):
+            # The question is no part of the call that happened to come first, nor of its trace.
+            self._task = asyncio.create_task(self._ask(), context=contextvars.Context())
+            self._task.add_done_callback(self._answered)
+        try:
+            return await asyncio.shield(self._task)
+        except AsrError as error:
+            raise error.with_message(str(error)) from None  # a shared traceback would keep every caller's audio
+
+    def _answered(self, task: asyncio.Task[T]) -> None:
+        failed = task.cancelled() or task.exception()
+        self._fresh_until = 0 if failed else time.monotonic() + _FRESH_SECONDS
+
+
+class Catalog:
+    """`client` has the default's prefix."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._client = client
+        self._known: dict[str, Checkpoint] = {}
+        self._prefixes, self.models = Recent(self._list), Recent(self._describe_all)
+        self.ready = Recent(self._is_ready)
+
+    async def prefix_for(self, name: str | None, mode: Mode) -> str:
+        """A name that is none of the server's, such as whisper-1, means the default."""
+        default = self._client.prefix
+        if not name or (await self._prefixes()).keys() <= {default}:
+            return default
+        named = [model for model in await self.models() if model.answers_to(name)]
+        return next((model.prefix for model in (*(each for each in named if mode in each.modes), *named)), default)
+
+    async def _list(self) -> Mapping[str, tuple[Mode, ...]]:
+        try:
+            return await self._client.prefixes()
+        except AsrError as error:
+            if error.reason is not Reason.ACCESS_REFUSED:
+                raise
+        return {self._client.prefix: ("offline", "streaming")}  # the server keeps its list from this gateway
+
+    async def _describe_all(self) -> list[Model]:
+        """The default comes first. Where several prefixes hold one checkpoint, the first is listed by its name."""
+        modes = await self._prefixes()
+        prefixes = sorted(modes, key=lambda prefix: (prefix != self._client.prefix, prefix))
+        checkpoints = await asyncio.gather(*(self._checkpoint(prefix, modes[prefix][0]) for prefix in prefixes))
+        self._known = {prefix: found for prefix, found in zip(prefixes, checkpoints, strict=True) if found}
+        models: list[Model] = []
+        for prefix, found in zip(prefixes, checkpoints, strict=True):
+            is_first = found and not any(model.answers_to(found.name) for model in models)
+            models.append(Model(found.name if found and is_first else f"{prefix}asr", prefix, modes[prefix], found))
+        return models
+
+    async def _checkpoint(self, prefix: str, mode: Mode) -> Checkpoint | None:
+        try:
+            return await self._describe(prefix, mode)
+        except InvalidArgumentError:
+            return None
+        except AsrError:
+            if prefix in self._known:  # one model's trouble must not keep calls from the others
+                return self._known[prefix]
+            raise
+
+    async def _describe(self, prefix: str, mode: Mode) -> Checkpoint:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                return await self._client.with_prefix(prefix).checkpoint(mode)
+        raise UnavailableError(f"{prefix}asr_{mode} has not said which checkpoint it serves; try again")
+
+    async def _is_ready(self) -> bool:
+        """The default's own processes must answer: Triton says that it is ready when they have hung or are draining."""
+        default = self._client.prefix
+        with suppress(AsrError, TimeoutError):
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                modes = (await self._prefixes()).get(default, ())
+                return any(await asyncio.gather(*(self._describe(default, mode) for mode in modes)))
+        return False

@@ -1,0 +1,115 @@
+"""One gateway before a server with two checkpoints, both from repositories that an earlier release exported."""
+
+import hashlib
+import json
+import re
+import shutil
+import tarfile
+from dataclasses import asdict
+from urllib.request import urlopen
+
+import pytest
+from riva.client import AudioEncoding, RecognitionConfig, StreamingRecognitionConfig
+from riva.client.proto import riva_asr_pb2
+
+from nemotron_client import Checkpoint, Client
+from nemotron_perf.bench.gateway import running_gateway
+from nemotron_server.launcher import Server
+from support.gateway_cases import CLIP, FIRST, append, configure, openai_client, riva_client, streamed_text
+from support.nemo_cases import FIXTURES
+
+
+def checkpoint(name, backend):
+    return Checkpoint(name, hashlib.sha256((FIXTURES / f"{name}.nemo").read_bytes()).hexdigest(), None, backend, "fp32")
+
+
+CHECKPOINTS = {"": checkpoint("unified", "onnx"), "hr_": checkpoint("cached-prompt", "torch")}
+
+
+@pytest.fixture(scope="module")
+def both(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("both")
+    with tarfile.open(FIXTURES / "format-1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    shutil.copytree(folder / "cached-prompt-torch", folder / "unified-onnx", dirs_exist_ok=True)
+    with Server.on_free_ports(folder / "unified-onnx") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def front(both):
+    with running_gateway(f"--url={both.grpc_url}") as gateway:
+        yield gateway
+
+
+@pytest.fixture(scope="module")
+def texts(both):
+    """What the SDK hears with each prefix: in the file, and in a stream of it."""
+    heard = {}
+    for prefix in CHECKPOINTS:
+        with Client(both.grpc_url, prefix=prefix) as client:
+            heard[prefix] = client.transcribe(CLIP).text, streamed_text(client, FIRST)
+    assert all(one != other for one, other in zip(*heard.values(), strict=True))
+    return heard
+
+
+def commit(connection):
+    append(connection, FIRST)
+    connection.input_audio_buffer.commit()
+    return next(event for event in connection if event.type.endswith(("completed", "error"))).transcript
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"), [("cached-prompt", "hr_"), ("HR_asr", "hr_"), ("unified", ""), ("whisper-1", "")]
+)
+def test_every_api_gives_the_text_of_the_checkpoint_that_it_names(front, texts, name, prefix):
+    with openai_client(front) as client, client.realtime.connect(model=name) as connection:
+        configure(connection, format={"type": "audio/pcm", "rate": 16_000}, turn_detection=None)
+        assert (client.audio.transcriptions.create(model=name, file=CLIP).text, commit(connection)) == texts[prefix]
+        assert client.models.retrieve(name).checkpoint == asdict(CHECKPOINTS[prefix])
+
+    riva, config = riva_client(front), RecognitionConfig(model=name, encoding=AudioEncoding.LINEAR_PCM)
+    whole = riva.offline_recognize(FIRST, config).results[0].alternatives[0].transcript
+    responses = riva.streaming_response_generator([FIRST], StreamingRecognitionConfig(config=config))
+    live = "".join(response.results[0].alternatives[0].transcript for response in responses).strip()
+    assert (whole, live) == texts[prefix]
+
+
+def test_a_realtime_session_changes_its_checkpoint(front, texts):
+    with openai_client(front) as client, client.realtime.connect() as connection:
+        configure(connection, format={"type": "audio/pcm", "rate": 16_000}, turn_detection=None)
+        for name, prefix in (("cached-prompt", "hr_"), ("gpt-4o-transcribe", "")):
+            configure(connection, transcription={"model": name})
+            assert commit(connection) == texts[prefix][1]
+
+
+def test_the_prefix_flag_chooses_the_default(both, texts):
+    with running_gateway(f"--url={both.grpc_url}", "--prefix=hr_") as gateway, openai_client(gateway) as client:
+        assert [(model.id, model.default) for model in client.models.list()] == [
+            ("cached-prompt", True),
+            ("unified", False),
+        ]
+        for name, prefix in (("whisper-1", "hr_"), ("unified", "")):
+            assert client.audio.transcriptions.create(model=name, file=CLIP).text == texts[prefix][0]
+
+
+def test_each_checkpoint_is_listed_with_its_hash_backend_and_precision(front, both):
+    with urlopen(f"{front.http_url}/v1/models") as answer:
+        listed = json.load(answer)["data"]
+    assert [(model["id"], model["prefix"], model["modes"], model["checkpoint"]) for model in listed] == [
+        (found.name, prefix, ["offline", "streaming"], asdict(found)) for prefix, found in CHECKPOINTS.items()
+    ]
+    configs = riva_client(front).stub.GetRivaSpeechRecognitionConfig(riva_asr_pb2.RivaSpeechRecognitionConfigRequest())
+    assert [model.model_name for model in configs.model_config] == 2 * ["unified"] + 2 * ["cached-prompt"]
+
+
+def test_the_server_names_its_checkpoints_in_its_metrics_and_to_the_sdk(both):
+    with urlopen(f"http://{both.metrics_url}/metrics") as page:
+        lines = re.findall(r"(?m)^nemotron_asr_checkpoint_info{(.*)} 1$", page.read().decode())
+    labels = {each["model"]: each for each in (dict(re.findall(r'(\w+)="(.*?)"', line)) for line in lines)}
+    for prefix, expected in CHECKPOINTS.items():
+        for mode in ("offline", "streaming"):
+            told = labels[f"{prefix}{mode}_recognizer"]
+            assert Checkpoint(told["checkpoint"], told["sha256"], None, told["backend"], told["precision"]) == expected
+            with Client(both.grpc_url, prefix=prefix) as client:
+                assert client.checkpoint(mode) == expected
