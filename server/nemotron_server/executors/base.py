@@ -90,5 +90,5 @@ def frame_budget(device: torch.device) -> int:
 
 
 def slice_frames(device: torch.device) -> int:
-    """The most frames of background work at a time. These still fill a GPU; a CPU gains nothing past one window."""
+    """The frames of background work at a time. At full size they fill a GPU; a CPU gains nothing past one window."""
     return 2048 if device.type == "cuda" else 96

@@ -10,11 +10,12 @@ from contextlib import ExitStack
 from nemotron_client.protocol.errors import AsrError, UnavailableError
 from nemotron_server.engine.recognizer import Recognizer
 from nemotron_server.engine.sharing import LiveSignals
+from nemotron_server.executors.base import frame_budget
 from nemotron_server.launcher.drain import begin_work
 from nemotron_server.models.edge import Settings, fit_for_clients
 from nemotron_server.models.metrics import Metrics
 from nemotron_server.streaming.pool import COUNTS, Answer, Chunk, StreamPool
-from nemotron_server.streaming.scheduler import Scheduler
+from nemotron_server.streaming.scheduler import Scheduler, SliceSize
 from nemotron_server.streaming.turns import Turns
 from nemotron_server.streaming.waiting_time import Lag
 
@@ -25,8 +26,9 @@ _GAUGES = ("open_streams", "occupancy", "backlogged_streams")
 class WatchedPool:
     def __init__(self, pool: StreamPool, settings: Settings, recognizer: Recognizer) -> None:
         self._pool, self._lag = pool, Lag(settings.config["max_batch_size"])
-        self._scheduler = Scheduler(pool, recognizer.slice_frames, fit_for_clients)
-        self._signals = LiveSignals(recognizer.executor.device)
+        device = recognizer.executor.device
+        self._scheduler = Scheduler(pool, SliceSize(recognizer.slice_frames, frame_budget(device)), fit_for_clients)
+        self._signals = LiveSignals(device)
         self._metrics = Metrics(
             settings.args, *COUNTS, *_GAUGES, "batch_size", "step_seconds", "lag_seconds", "max_streams"
         )

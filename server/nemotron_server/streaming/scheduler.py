@@ -4,11 +4,13 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from operator import attrgetter
 
 from nemotron_client.protocol.errors import AsrError, Reason, UnavailableError
 from nemotron_server.streaming.backlog import Backlog, size_of
 from nemotron_server.streaming.pool import REUSED, Answer, Chunk, Part, StreamId, StreamPool, reused_ids
 
+_SLICE_SECONDS = 0.02  # a quarter of the shortest step
 # Triton reads whatever a client sends, so refusing is the only way to bound what waits.
 STREAM_BACKLOG_BYTES, ALL_BACKLOG_BYTES = 128 * 2**20, 2**30
 _PILED_UP = UnavailableError(
@@ -16,20 +18,33 @@ _PILED_UP = UnavailableError(
 )
 
 
+class SliceSize:
+    """Every slice has a fixed cost, so where the least size is quickly done, it grows to take `_SLICE_SECONDS`."""
+
+    def __init__(self, least: int, most: int) -> None:
+        self.frames = self._least = least
+        self._most = most
+
+    def learn(self, frames: int, seconds: float) -> None:
+        """Take the size and time of a slice. The next is at most twice as large, since frames differ in cost."""
+        fitting = 2 * frames if seconds < _SLICE_SECONDS / 2 else int(frames * _SLICE_SECONDS / seconds)
+        self.frames = max(self._least, min(fitting, self._most))
+
+
 class Scheduler:
     def __init__(
         self,
         pool: StreamPool,
-        slice_frames: int,
+        slice_size: SliceSize,
         on_crash: Callable[[Exception], AsrError],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """A slice has at most `slice_frames` encoded, or one step that is larger.
+        """A slice has at most `slice_size` frames encoded, or one step that is larger.
 
         `on_crash` gives the answer to the chunks that an exception has struck. The others keep their order.
         """
-        self._pool, self._slice_frames, self._on_crash, self._clock = pool, slice_frames, on_crash, clock
-        self._backlogs: dict[StreamId, Backlog] = {}  # the one that has waited longest for a turn first
+        self._pool, self._slice_size, self._on_crash, self._clock = pool, slice_size, on_crash, clock
+        self._backlogs: dict[StreamId, Backlog] = {}  # in the order in which their first chunks were begun
         self._waiting_bytes = 0
         self._smallest_first = False
 
@@ -55,8 +70,11 @@ class Scheduler:
         return [next(answers) if isinstance(item, Part) else item for item in taken]
 
     def work_off_slice(self) -> None:
-        parts = self._next_slice()
-        for part, answer in zip(parts, self._run(parts), strict=True):
+        started = self._clock()
+        parts, frames = self._next_slice()
+        answers = self._run(parts)
+        self._slice_size.learn(frames, self._clock() - started)
+        for part, answer in zip(parts, answers, strict=True):
             if isinstance(answer, AsrError):
                 self._answer(part.stream_id, answer)
                 continue
@@ -103,26 +121,25 @@ class Scheduler:
             backlog.answer(error)
         return self._pool.fail(chunk, error)
 
-    def _next_slice(self) -> list[Part]:
-        """Slices go in turn to those who have waited longest, so that all progress, and to those nearest their end, so
-        that a stream which is a little behind is soon live again."""
+    def _next_slice(self) -> tuple[list[Part], int]:
+        """Slices go in turn to the oldest chunks, so that none starves, and to the streams nearest their end, so that
+        one which is a little behind is soon live again. A chunk is answered only whole, so sharing would delay all."""
         self._smallest_first = not self._smallest_first
-        order = list(self._backlogs)
+        order = list(self._backlogs.values())
         if self._smallest_first:
-            order.sort(key=lambda stream_id: self._backlogs[stream_id].frames_left)
+            order.sort(key=attrgetter("frames_left"))
         parts: list[Part] = []
-        room = self._slice_frames
-        for stream_id in order:
-            if (frames := self._backlogs[stream_id].step_frames) > room and parts:
+        room = self._slice_size.frames
+        for backlog in order:
+            if (frames := backlog.step_frames) > room and parts:
                 break
-            backlog = self._backlogs[stream_id] = self._backlogs.pop(stream_id)
             parts.append(part := backlog.cut(max(1, room // frames)))
             room -= frames * max(1, math.ceil(len(part.audio) / part.stream.pace.step_bytes) + part.last)
-        return parts
+        return parts, self._slice_size.frames - room
 
     def _answer(self, stream_id: StreamId, error: AsrError | None = None) -> None:
         """Answer a stream's first waiting chunk, and begin the next one that the pool takes."""
-        backlog = self._backlogs[stream_id]
+        backlog = self._backlogs.pop(stream_id)
         self._waiting_bytes -= backlog.size
         if error and backlog.waiting[0].chunk.end:  # its last part will never run
             self._pool.fail(backlog.waiting[0].chunk, error)
@@ -134,5 +151,5 @@ class Scheduler:
                 break
             backlog.answer(part)
         self._waiting_bytes += backlog.size
-        if not backlog.waiting:
-            del self._backlogs[stream_id]
+        if backlog.waiting:
+            self._backlogs[stream_id] = backlog

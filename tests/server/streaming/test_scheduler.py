@@ -12,7 +12,7 @@ from nemotron_client.protocol.options import Options
 from nemotron_export.speech import read_clip
 from nemotron_server.streaming import scheduler
 from nemotron_server.streaming.pool import Chunk, StreamPool
-from nemotron_server.streaming.scheduler import Scheduler
+from nemotron_server.streaming.scheduler import Scheduler, SliceSize
 from nemotron_server.streaming.turns import Turns
 from support.nemo_cases import pcm, source
 from support.stock_client import text, timed_words
@@ -22,13 +22,19 @@ FRAME_BYTES, SLICE = 2560, 96
 
 
 class Rig:
-    def __init__(self, name):
+    def __init__(self, name, frame_seconds=0.0, most=SLICE):
         self.now, self.encoded = 0.0, []  # the frames of each call to the encoder
         self.recognizer = source(name).plain_recognizer(slots=8)
         encode = self.recognizer.encode
-        self.recognizer.encode = lambda windows: self.encoded.append(sum(w.frames for w in windows)) or encode(windows)
+
+        def counted(windows):
+            self.encoded.append(sum(window.frames for window in windows))
+            self.now += self.encoded[-1] * frame_seconds
+            return encode(windows)
+
+        self.recognizer.encode = counted
         self.pool = StreamPool(self.recognizer, Options(), 8, idle_seconds=60, clock=lambda: self.now)
-        self.scheduler = Scheduler(self.pool, SLICE, lambda error: AsrError(repr(error)), lambda: self.now)
+        self.scheduler = Scheduler(self.pool, SliceSize(SLICE, most), lambda e: AsrError(repr(e)), lambda: self.now)
 
     def send(self, stream_id, audio=b"", start=False, end=False, **options):
         return self.scheduler.step([Chunk(stream_id, audio, json.dumps(options), start, end)])[0]
@@ -81,6 +87,34 @@ def test_however_many_backlogs_there_are_a_slice_is_one_window_and_a_live_chunk_
     assert turns == 7 * 8
     assert max(rig.encoded) <= 72
     assert all(answer["audio_end"] == 0.64 for answer in rig.finish(*backlogs))
+
+
+@pytest.mark.parametrize(
+    ("frame_seconds", "windows"), [(1e-2, 2), (1e-4, 4), (1e-6, 9)], ids=["slow", "quick", "instant"]
+)
+def test_a_slice_grows_only_while_it_takes_under_20_ms_and_up_to_a_limit(frame_seconds, windows):
+    rig = Rig("unified", frame_seconds, most=400)
+    rig.finish(rig.send(1, SPEECH, start=True, context="40,1,1", recover=False))
+    assert rig.encoded[0] <= SLICE and max(rig.encoded) <= 400
+    assert rig.encoded[-2] == windows * 42  # by then the left context is full
+
+
+def test_equal_chunks_are_answered_one_after_another_and_not_all_at_the_end(rig):
+    answers, done = [rig.send(index, SPEECH * 4, True, True) for index in range(8)], []
+    while rig.scheduler.backlogs:
+        rig.scheduler.work_off_slice()
+        done.append(sum(answer.done() for answer in answers))
+    assert done[len(done) // 2] >= 4
+
+
+def test_a_stream_with_many_chunks_waiting_keeps_another_back_for_one_of_them(rig):
+    greedy = [rig.send("greedy", SPEECH, start=not index) for index in range(8)]
+    other = rig.send("other", SPEECH * 2, start=True)
+    for _ in range(20):
+        rig.send("other", SPEECH)  # so that it is never the nearest to its end
+    while not other.done():
+        rig.scheduler.work_off_slice()
+    assert sum(answer.done() for answer in greedy) <= 4
 
 
 def test_the_end_of_a_silence_cannot_release_many_steps_at_once():
