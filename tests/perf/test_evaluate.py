@@ -1,6 +1,7 @@
 """`nemotron-asr evaluate` against the real server, with NeMo's transcripts as the references."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -124,7 +125,9 @@ def test_every_latency_and_the_report(evaluate, streamed, tmp_path):
     tags, text, parser = [], [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), text.append
     parser.feed((tmp_path / "out/report.html").read_text())
-    (source,) = [value for _, attributes in tags for name, value in attributes if name in ("src", "href")]
+    (source,) = [
+        value for _, attributes in tags for name, value in attributes if name in ("src", "href") and value[0] != "#"
+    ]
     assert source.startswith("data:image/png") and "script" not in dict(tags) and "del" in dict(tags)
     assert markup in text
 
@@ -188,3 +191,23 @@ def test_translation(evaluate, streamed, tmp_path):
 def test_it_needs_no_pytorch():
     check = "import sys, nemotron_perf.evaluate.command; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_the_report_has_each_clips_wer_and_leads_to_the_worst(evaluate, tmp_path):
+    words = len(offline_text(CLIP).split())
+    rows = [row("x " * extra) for extra in range(11)] + [row(text=""), row(audio_filepath="gone.wav")]
+    evaluate(rows, "-o", tmp_path / "out")
+    report = (tmp_path / "out/report.html").read_text()
+    ranking = report[report.index("<h2>Clips") : report.index("<h2>Errors")]
+    wers = [f"{100 * extra / (words + extra):.1f} %" for extra in reversed(range(11))]
+    assert re.findall("<tr><td>([^<]*)", ranking) == ["failed", "none", *wers]
+    links = re.findall(r'href="#([^"]*)".*?(line \d+)', ranking)
+    assert [line for _, line in links] == [f"line {number}" for number in range(13, 1, -1)]  # line 1 has no error
+    assert re.findall(r'<article id="([^"]*)">.*?(line \d+)', report) == links
+    assert f"WER: {wers[0]}, errors: 10" in report
+
+
+def test_a_number_of_5000_digits_is_one_wrong_word(evaluate):
+    scores = evaluate([row(lang="en"), row("9" * 5000, lang="en")], "--normalizer=leaderboard")[1]["runs"][0]
+    plain, long = scores["transcripts"]
+    assert (long["words"], long["alignment"][-1][0][-5000:]) == (plain["words"] + 1, "9" * 5000)

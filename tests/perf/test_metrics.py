@@ -36,11 +36,13 @@ def update(delta, tentative="", at=0.0, words=(), final=False):
         ("नमस्ते, दुनिया।", "leaderboard", "hi", "नमस्ते दुनिया"),
         ("x\u0301y Haus\u00adtür", "leaderboard", "de", "x y haustür"),
         ("9" * 5000, "leaderboard", "de", "9" * 5000),
+        (f"Two and {'9' * 5000}, Mr. X", "leaderboard", "en", f"2 and {'9' * 5000} mister x"),
+        (f"1{',000' * 2000} or {'²' * 5000}", "leaderboard", "en", f"1{',000' * 2000} or {'²' * 5000}"),
         ("It's 21.", "leaderboard", None, "it s 21"),
         ("It's twenty-one, Mr. X!", "basic", "en", "it's twenty one mr x"),
         (unicodedata.normalize("NFD", "Čak  i, TI"), "none", "hr", "Čak i, TI"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_normalizers(text, normalizer, language, words):
     assert words_of(text, normalizer, language) == words.split()

@@ -1,6 +1,7 @@
 """Turns a transcript into the words that are scored."""
 
 import re
+import string
 import unicodedata
 from itertools import groupby
 
@@ -23,7 +24,7 @@ def words_of(text: str, normalizer: str, language: str | None) -> list[str]:
     if normalizer == "basic":
         return "".join(" " if c != "'" and unicodedata.category(c)[0] == "P" else c for c in text.lower()).split()
     if language == "en":
-        return _join_initials(_ENGLISH(text).split())
+        return _join_initials(_english_words(text))
     # Like the leaderboard, break at a loose accent; but not at the marks that are the vowels of Hindi or Thai.
     text = re.sub("[\u0300-\u036f\ufe00-\ufe0f]", " ", _MULTILINGUAL(text))
     text = "".join(c for c in text if unicodedata.category(c)[0] != "C")  # such as a soft hyphen
@@ -38,6 +39,14 @@ def spelled_numbers(text: str, normalizer: str, language: str | None) -> set[str
     if normalizer != "leaderboard" or language == "en" or not any(map(str.isdigit, text)):
         return set()
     return set(words_of(text, normalizer, language)) - set(words_of(text, normalizer, None))
+
+
+def _english_words(text: str) -> list[str]:
+    """Whisper's normaliser fails on more digits than `int` reads, 4,300, so a word of absurd length goes round it."""
+    words: list[str] = []
+    for index, part in enumerate(re.split(r"(?<!\S)(\S{1000,})", text)):
+        words += [part.lower().strip(string.punctuation)] if index % 2 else _ENGLISH(part).split()
+    return words
 
 
 def _spell(digits: str, language: str) -> str:

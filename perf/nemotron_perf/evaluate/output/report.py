@@ -11,11 +11,12 @@ from nemotron_perf.bench.results import cells, flatten
 from nemotron_perf.evaluate.output.tables import analysis_tables, score_tables
 
 _SHOWN_CLIPS = 200  # of each run, so that the page stays quick to open
+_LEADING_CLIPS = 10
 _PLOTTED_GROUPS = 8
 _STYLE = """del{background:#fdd;color:#900}ins{background:#dfd;color:#060;text-decoration:none}h3{margin-bottom:0}
 article{border-top:1px solid #ddd;padding:.5em 0;overflow-wrap:anywhere}article p{margin:.2em 0}small{color:#555}
 summary{cursor:pointer;padding:.4em 0;font-weight:600}.error{color:#b00}.tables{display:flex;flex-wrap:wrap;gap:0 3em}
-section{max-width:100%}"""
+section{max-width:100%}article:target{background:#ffc}"""
 
 
 def html_report(result: Json) -> str:
@@ -27,6 +28,9 @@ def html_report(result: Json) -> str:
     for index, (title, rows) in enumerate(score_tables(result).items()):
         parts += [f"<h2>{escape(title)}</h2>", page.table(cells(rows))]
         parts += [_plot(runs)] if index == 0 and any(run["latency_ms"] for run in runs) else []
+    ranked = [sorted(run["transcripts"], key=_badness, reverse=True) for run in runs]
+    parts.append("<h2>Clips, the worst first</h2>")
+    parts += [_ranking(run["name"], clips, index) for index, (run, clips) in enumerate(zip(runs, ranked, strict=True))]
     parts.append('<h2>Errors</h2><div class="tables">')
     parts += [
         f"<section><h3>{escape(title)}</h3>{page.table(cells(rows))}</section>"
@@ -36,12 +40,9 @@ def html_report(result: Json) -> str:
     for run in result.get("comparison", ()):
         changed = [_changed(**pair) for pair in run["changed"][:_SHOWN_CLIPS]]
         parts.append(_listing(f"{run['name']}: clips changed since the baseline", changed, len(run["changed"])))
-    for run in runs:
-        listed = [clip for clip in run["transcripts"] if clip["errors"] or clip["error"] or "translation" in clip]
-        listed.sort(key=lambda clip: (not clip["error"], -clip["errors"]))
-        parts.append(
-            _listing(f"{run['name']}: clips", list(map(_clip, listed[:_SHOWN_CLIPS])), len(listed), len(runs) == 1)
-        )
+    for index, (run, clips) in enumerate(zip(runs, ranked, strict=True)):
+        shown = [_clip(clip, _anchor(index, rank)) for rank, clip in enumerate(clips) if _is_shown(clip, rank)]
+        parts.append(_listing(f"{run['name']}: clips", shown, sum(map(_differs, clips)), opened=index == 0))
     facts = flatten({key: result[key] for key in ("version", "scoring", "settings")})
     table = page.table([["name", "value"], *([name, str(value)] for name, value in facts.items())])
     return "\n".join([*parts, f"<details><summary>Settings</summary>{table}</details>"])
@@ -72,23 +73,59 @@ def _plot(runs: Sequence[Json]) -> str:
     return page.image(figure, "WER against latency")
 
 
+def _badness(clip: Json) -> tuple[bool, float, int]:
+    """A clip with no reference words has no WER, so each word heard in it counts as 100 %."""
+    return bool(clip["error"]), clip["errors"] / max(clip["words"], 1), clip["errors"]
+
+
+def _differs(clip: Json) -> bool:
+    return bool(clip["errors"] or clip["error"] or "translation" in clip)
+
+
+def _is_shown(clip: Json, rank: int) -> bool:
+    return rank < _SHOWN_CLIPS and _differs(clip)
+
+
+def _anchor(run: int, rank: int) -> str:
+    return f"clip-{run}-{rank}"
+
+
+def _wer(clip: Json) -> str:
+    return f"{clip['wer']:.1f} %" if clip["words"] else "none"
+
+
+def _ranking(name: str, clips: Sequence[Json], run: int) -> str:
+    """Every clip's WER. A clip's name leads to its differences."""
+    rows = []
+    for rank, clip in enumerate(clips):
+        file = escape(clip["audio_filepath"])
+        file = f'<a href="#{_anchor(run, rank)}">{file}</a>' if _is_shown(clip, rank) else file
+        wer = "failed" if clip["error"] else _wer(clip)
+        rows.append(f"<tr><td>{wer}<td>{clip['errors']}<td>{clip['words']}<td>{file}<td>{escape(clip['location'])}")
+    table = "<div><table><tr><th>WER<th>errors<th>words<th>file<th>row{}</table></div>"
+    body = table.format("".join(rows[:_LEADING_CLIPS]))
+    if rest := rows[_LEADING_CLIPS:]:
+        body += f"<details><summary>The other {len(rest)}</summary>{table.format(''.join(rest))}</details>"
+    return f"<details{' open' * (run == 0)}><summary>{escape(name)}</summary>{body}</details>"
+
+
 def _listing(title: str, articles: Sequence[str], total: int, opened: bool = False) -> str:
     count = str(total) if total == len(articles) else f"the worst {len(articles)} of {total}"
     return f"<details{' open' * opened}><summary>{escape(title)} ({count})</summary>{''.join(articles)}</details>"
 
 
-def _clip(clip: Json) -> str:
-    notes = [f"errors: {clip['errors']}, words: {clip['words']}"]
+def _clip(clip: Json, anchor: str) -> str:
+    notes = [f"WER: {_wer(clip)}, errors: {clip['errors']}, words: {clip['words']}"]
     notes += [f"loops on “{clip['repetition_loop']}”"] if clip["repetition_loop"] else []
     lines = [_heading(clip, notes), f'<p class="error">{escape(clip["error"])}' if clip["error"] else ""]
     lines.append(f'<p dir="auto">{_differences(clip)}')
     if "translation" in clip:
         lines += [_paragraph(clip["pred_translation"], "translated"), _paragraph(clip["translation"], "reference")]
-    return f"<article>{''.join(lines)}</article>"
+    return f'<article id="{anchor}">{"".join(lines)}</article>'
 
 
 def _changed(before: Json, after: Json) -> str:
-    heading = _heading(after, [f"errors went from {before['errors']} to {after['errors']}"])
+    heading = _heading(after, [f"errors went from {before['errors']} to {after['errors']}", f"WER: {_wer(after)}"])
     lines = f"<p><small>before</small> {_differences(before)}<p><small>now</small> {_differences(after)}"
     return f"<article>{heading}{lines}</article>"
 
