@@ -6,7 +6,7 @@ from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import get_args
 
-from nemotron_client.cli.arguments import count, parse_modes
+from nemotron_client.cli.arguments import count, list_of, parse_modes
 from nemotron_client.cli.root import Subparsers
 from nemotron_server.config import Backend, Precision
 
@@ -64,7 +64,7 @@ def register(subparsers: Subparsers) -> None:
     )
     parser.add_argument(
         "--languages",
-        type=lambda text: text.split(","),
+        type=list_of(str),
         metavar="de,ja-JP",
         help="the checkpoint's prompts to serve, for a fine-tuned model (default: the ones that it was released with)",
     )

@@ -4,7 +4,8 @@ import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from nemotron_client.cli.arguments import count
+from nemotron_client.cli.arguments import count, one_of, spaced_list
+from nemotron_client.cli.connection_arguments import add_connection_arguments
 from nemotron_client.cli.root import Subparsers, needing_extra
 from nemotron_client.protocol.kinds import number_or_nan
 from nemotron_perf.baselines import command as baselines
@@ -22,8 +23,7 @@ def register(subparsers: Subparsers) -> None:
         parser = commands.add_parser(name, help=summary, description=summary)
         parser.add_argument("manifest", metavar="MANIFEST", type=Path, nargs="?", help="default: the packaged clips")
         parser.add_argument("--clips", type=count, default=256, metavar="N", help="rows to use (default: %(default)s)")
-        parser.add_argument("--url", default="localhost:8001", help="the server's gRPC address (default: %(default)s)")
-        parser.add_argument("--prefix", default="", help="put before the ensembles' names")
+        add_connection_arguments(parser, patient=False)
         parser.add_argument("--label", default="", help="kept with the result, such as the model and its precision")
         parser.add_argument(
             "-o", "--output", type=Path, default=Path(f"bench-{name}.json"), help="the result (default: %(default)s)"
@@ -34,13 +34,16 @@ def register(subparsers: Subparsers) -> None:
     offline = measurement("offline", "sweep concurrent offline requests with perf_analyzer")
     _add_http_url(offline)
     _add_load_arguments(offline, seconds=15)
-    offline.add_argument("--protocols", nargs="+", choices=["grpc", "http"], default=["grpc", "http"])
-    offline.add_argument("--concurrency", type=count, nargs="+", metavar="N", help="default: the preset's")
+    protocols = ["grpc", "http"]
+    offline.add_argument(
+        "--protocols", **spaced_list(one_of(protocols), "NAME"), default=protocols, help="default: grpc,http"
+    )
+    offline.add_argument("--concurrency", **spaced_list(count, "N"), help="default: the preset's")
 
     streaming = measurement("streaming", "sweep streams paced in real time with perf_analyzer")
     _add_load_arguments(streaming, seconds=15)
     _add_latencies(streaming, "every one that the server accepts")
-    streaming.add_argument("--streams", type=count, nargs="+", metavar="N", help="default: the preset's")
+    streaming.add_argument("--streams", **spaced_list(count, "N"), help="default: the preset's")
 
     capacity = measurement("capacity", "search for the most live streams that the server keeps up with")
     _add_load_arguments(capacity, seconds=120)
@@ -57,7 +60,7 @@ def register(subparsers: Subparsers) -> None:
     interfaces = measurement("interfaces", "time the SDK, the command line, gRPC and HTTP, one request at a time")
     _add_http_url(interfaces)
     interfaces.add_argument(
-        "--lengths", type=_seconds, nargs="+", default=[1, 30, 3600], metavar="SECONDS", help="default: 1 30 3600"
+        "--lengths", **spaced_list(_seconds, "SECONDS"), default=[1, 30, 3600], help="default: 1,30,3600"
     )
     interfaces.add_argument("--repeats", type=count, default=3, metavar="N", help="default: %(default)s")
 
@@ -87,7 +90,7 @@ def _add_load_arguments(parser: ArgumentParser, seconds: int) -> None:
 
 
 def _add_latencies(parser: ArgumentParser, default: str) -> None:
-    parser.add_argument("--latency-ms", type=count, nargs="+", metavar="MS", help=f"default: {default}")
+    parser.add_argument("--latency-ms", **spaced_list(count, "MS"), help=f"default: {default}")
 
 
 def _seconds(text: str) -> float:

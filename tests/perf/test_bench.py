@@ -17,6 +17,7 @@ from nemotron_perf.load.capacity import find_capacity, search
 from nemotron_perf.load.endpoint import OperatingPoint, operating_points
 from nemotron_perf.load.offline import Answered, offline_throughput, throughput
 from nemotron_perf.load.paced import judge, paced_run
+from nemotron_perf.load.target import Target
 from support.client_cases import CLIPS
 
 ROW = '{"audio_filepath": "clip.wav"}'
@@ -86,7 +87,7 @@ def test_search_stops_at_its_cap():
 
 
 def test_callers_are_staggered_and_paced():
-    plan = Plan("", "", OperatingPoint(160, 160), [], streams=10, seconds=16, late_limit=0)
+    plan = Plan(Target(""), OperatingPoint(160, 160), [], streams=10, seconds=16, late_limit=0)
     callers, dues, leaving = map(np.array, zip(*schedule(plan, range(10)), strict=True))
     assert Counter(callers) == dict.fromkeys(range(10), 100)
     assert np.diff(dues).min() == pytest.approx(0.016)
@@ -125,22 +126,22 @@ def test_the_gateway_is_timed_on_the_same_chunks_as_the_sdk(bench):
 
 
 def test_latencies_are_discovered(cached):
-    assert [point.latency_ms for point in operating_points(cached.grpc_url)] == [1120, 560, 160, 80]
+    assert [point.latency_ms for point in operating_points(Target(cached.grpc_url))] == [1120, 560, 160, 80]
 
 
 def test_offline_load(cached):
     clips = [read_clip("en-young-man")]
-    found = offline_throughput(cached.grpc_url, clips, concurrency=1, seconds=1)
+    found = offline_throughput(Target(cached.grpc_url), clips, concurrency=1, seconds=1)
     assert found.requests * len(clips[0]) / 16000 / found.rtfx >= 0.9
     with pytest.raises(InvalidArgumentError, match="prefix"):
-        offline_throughput(cached.grpc_url, clips, prefix="no_", concurrency=1, seconds=1)
+        offline_throughput(Target(cached.grpc_url, "no_"), clips, concurrency=1, seconds=1)
 
 
 def test_full_server_is_not_capacity_and_is_left_empty(cached):
     clips = [read_clip("en-young-man")]
-    found = find_capacity(cached.grpc_url, clips, 1120, seconds=2, guess=80, max_trials=1)
+    found = find_capacity(Target(cached.grpc_url), clips, 1120, seconds=2, guess=80, max_trials=1)
     assert (found.streams, found.best, found.failed_at, found.limit) == (0, None, 80, "server full")
-    assert paced_run(cached.grpc_url, clips, 1120, 64, seconds=2).refused_chunks == 0
+    assert paced_run(Target(cached.grpc_url), clips, 1120, 64, seconds=2).refused_chunks == 0
 
 
 def test_capacity_with_a_burst(bench):
@@ -154,7 +155,7 @@ def test_capacity_with_a_burst(bench):
 
 
 def test_streaming_sweep_ends_at_a_full_server(bench):
-    levels = ["--streams", "8", "200", "400"]
+    levels = ["--streams", "8", "200,400"]
     paced, full = bench("streaming", "--latency-ms=560", "--seconds=3", *levels)["tables"]["streaming"]
     assert paced["requests_per_second"] == pytest.approx(8 / 0.56, rel=0.2)
     assert "streams are in use" in full["error"]

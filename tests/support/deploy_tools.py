@@ -87,6 +87,13 @@ def nginx(config, folder, port):
             process.kill()
 
 
+def make_certificate(folder, name, subject):
+    """Write a self-signed NAME.pem and its NAME.key, for a subject such as DNS:localhost."""
+    options = f"-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key -out {name}.pem"
+    names = f"-subj /CN={name} -addext subjectAltName={subject}"
+    subprocess.run([tool("openssl"), *f"req -x509 {options} {names}".split()], cwd=folder, check=True)
+
+
 def render_chart(values):
     """The objects of a release called asr in the namespace speech, by "Kind/name"."""
     command = [tool("helm"), "template", "asr", CHART, "--namespace=speech", "--set=image=asr:1", "--values=-"]

@@ -9,8 +9,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from nemotron_client.protocol.errors import AsrError
+from nemotron_client.protocol.errors import AsrError, InvalidArgumentError
 from nemotron_perf.bench.results import Row
+from nemotron_perf.load.target import Target
 
 _WINDOWS = 3  # the fewest that it accepts
 _WINDOW_STRETCH = 1.2  # it measures for this much longer than the interval that it is given
@@ -20,15 +21,25 @@ _GRACE_SECONDS = 300  # to read its input and drain; it hangs for ever if the se
 class Analyzer:
     """`inputs` are recordings, or for sequences a list of chunks each."""
 
-    def __init__(self, model: str, inputs: Sequence[bytes | list[bytes]], seconds: float, scratch: Path) -> None:
+    def __init__(
+        self, target: Target, model: str, inputs: Sequence[bytes | list[bytes]], seconds: float, scratch: Path
+    ) -> None:
         self._seconds, self._figures = seconds, scratch / "figures.csv"
         steps = [_step(item) if isinstance(item, bytes) else [_step(chunk) for chunk in item] for item in inputs]
         (scratch / "inputs.json").write_text(json.dumps({"data": steps}))
         self._command = [
-            *(_program(), "-m", model, "-f", str(self._figures), f"--input-data={scratch / 'inputs.json'}"),
+            *(
+                _program(),
+                "-m",
+                target.prefix + model,
+                "-f",
+                str(self._figures),
+                f"--input-data={scratch / 'inputs.json'}",
+            ),
             f"--measurement-interval={round(1000 * seconds / _WINDOWS / _WINDOW_STRETCH)}",
             # Any three windows count as stable: clips differ in length, and an overloaded level never settles.
             "--stability-percentage=100000",
+            *_credentials(target),
         ]
 
     def measure(self, protocol: str, url: str, *load: str) -> Row:
@@ -68,6 +79,21 @@ def _program() -> str:
     raise AsrError(
         f"{name} is not on PATH; run make setup, or pip install perf-analyzer, or use NVIDIA's SDK container"
     )
+
+
+def _credentials(target: Target) -> list[str]:
+    flags = [word for name, value in target.headers.items() for word in ("-H", f"{name.lower()}:{value}")]
+    if not (tls := target.tls):
+        return flags
+    if tls.server_name:
+        raise InvalidArgumentError("perf_analyzer has no --server-name; put the name on the certificate in --url")
+    files = {
+        ("grpc-root-certifications", "https-ca-certificates"): tls.ca,
+        ("grpc-certificate-chain", "https-client-certificate"): tls.certificate,
+        ("grpc-private-key", "https-private-key"): tls.key or tls.certificate,
+    }
+    given = (f"--ssl-{name}-file={path}" for names, path in files.items() if path for name in names)
+    return [*flags, "--ssl-grpc-use-ssl", *given]
 
 
 def _step(audio: bytes) -> dict[str, object]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from nemotron_perf.load.endpoint import connect
+from nemotron_perf.load.target import Target
 
 _PACKAGES = (
     "nemotron-asr-triton",
@@ -54,14 +54,14 @@ def versions() -> dict[str, str]:
     return found
 
 
-def server_description(url: str, prefix: str) -> dict[str, Any]:
-    with connect(url) as channel:
+def server_description(target: Target) -> dict[str, Any]:
+    with target.channel() as channel:
         stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
         triton = stub.ServerMetadata(service_pb2.ServerMetadataRequest(), _TIMEOUT_SECONDS)
-        description = {"url": url, "triton": triton.version}
+        description = {"url": target.url, "triton": triton.version}
         index = stub.RepositoryIndex(service_pb2.RepositoryIndexRequest(ready=True), _TIMEOUT_SECONDS)
         for name in {model.name for model in index.models} & {
-            f"{prefix}{model}" for model in ("audio_frontend", "offline_recognizer", "streaming_recognizer")
+            f"{target.prefix}{model}" for model in ("audio_frontend", "offline_recognizer", "streaming_recognizer")
         }:
             config = stub.ModelConfig(service_pb2.ModelConfigRequest(name=name), _TIMEOUT_SECONDS).config
             description[name] = {

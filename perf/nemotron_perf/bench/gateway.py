@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import cycle, islice
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import aiohttp
@@ -24,11 +25,11 @@ from riva.client.proto import riva_asr_pb2, riva_asr_pb2_grpc, riva_audio_pb2
 from nemotron_client.audio import Samples
 from nemotron_client.protocol.errors import AsrError, InvalidArgumentError
 from nemotron_client.protocol.options import SAMPLE_RATE
-from nemotron_client.sdk.async_client import AsyncClient
 from nemotron_client.sdk.open_segment import without_late_marks
 from nemotron_perf.bench.results import Row, flatten
 from nemotron_perf.load.endpoint import BYTES_PER_SECOND, OperatingPoint, packets, pcm16
 from nemotron_perf.load.percentiles import percentiles
+from nemotron_perf.load.target import Target
 from nemotron_perf.load.workers import Ready, run_together
 
 _OPENING_SECONDS = 2  # for every stream to connect before the first one speaks
@@ -86,14 +87,14 @@ class _Call:
 
 
 def gateway_overhead(
-    url: str,
-    prefix: str,
+    target: Target,
     clips: Sequence[Samples],
     point: OperatingPoint,
     packet_ms: int,
     streams: int,
     seconds: float,
     rounds: int,
+    scratch: Path,
 ) -> list[Row]:
     """The routes take turns, so that a change in the machine's speed falls on all of them."""
     if point.step_ms % packet_ms or point.latency_ms % packet_ms:  # a step must fall due with a packet
@@ -103,14 +104,14 @@ def gateway_overhead(
     audio = [list(islice(cycle(speech), first := 37 * index, first + count)) for index in range(streams)]
     latencies: dict[str, list[float]] = {route: [] for route in _ROUTES}
     busy = dict.fromkeys(_ROUTES, 0.0)
-    with running_gateway(f"--url={url}", f"--prefix={prefix}", f"--max-connections={streams}") as gateway:
-        addresses = {"sdk": url, "riva": gateway.riva_url, "realtime": gateway.http_url}
+    with running_gateway(*target.flags(scratch), f"--max-connections={streams}") as gateway:
+        addresses = {"sdk": target, "riva": Target(gateway.riva_url), "realtime": Target(gateway.http_url)}
         process = psutil.Process(gateway.process.pid)
         for _ in range(rounds):
             calls = {}
             for route, address in addresses.items():
                 before = sum(process.cpu_times()[:2])
-                (calls[route],) = run_together([partial(_run, route, address, prefix, point, audio)])
+                (calls[route],) = run_together([partial(_run, route, address, point, audio)])
                 busy[route] += (sum(process.cpu_times()[:2]) - before) / (rounds * seconds)
                 for call, direct in zip(calls[route], calls["sdk"], strict=True):
                     latencies[route] += _latencies(route, call, direct)
@@ -136,28 +137,28 @@ def _latencies(route: str, call: _Call, direct: _Call) -> Iterator[float]:
             yield call.answered[bisect_left(done, needed)] - call.sent[packet - 1]
 
 
-def _run(route: str, address: str, prefix: str, point: OperatingPoint, audio: list[list[bytes]], ready: Ready) -> Any:
+def _run(route: str, address: Target, point: OperatingPoint, audio: list[list[bytes]], ready: Ready) -> Any:
     start = ready() + _OPENING_SECONDS
     calls = [
         _Call(own, 1000 * len(own[0]) // BYTES_PER_SECOND, start + index / len(audio) * point.step_ms / 1000)
         for index, own in enumerate(audio)
     ]
-    asyncio.run(_ROUTES[route](address, prefix, point.latency_ms, calls))
+    asyncio.run(_ROUTES[route](address, point.latency_ms, calls))
     return calls
 
 
-async def _sdk(url: str, prefix: str, latency_ms: int, calls: list[_Call]) -> None:
+async def _sdk(server: Target, latency_ms: int, calls: list[_Call]) -> None:
     async def run(call: _Call) -> None:
         async for update in client.transcribe_stream(call.paced(), latency_ms=latency_ms):
             call.segments += "".join(update.delta_in_segments.split())
             if delta := update.delta if call.text else without_late_marks(update.delta):
                 call.log(delta, update.audio_end)
 
-    async with AsyncClient(url, prefix=prefix) as client:
+    async with server.async_client() as client:
         await asyncio.gather(*map(run, calls))
 
 
-async def _riva(url: str, prefix: str, latency_ms: int, calls: list[_Call]) -> None:
+async def _riva(gateway: Target, latency_ms: int, calls: list[_Call]) -> None:
     config = {"encoding": riva_audio_pb2.LINEAR_PCM, "custom_configuration": {"latency_ms": str(latency_ms)}}
 
     async def requests(call: _Call) -> AsyncIterator[Any]:
@@ -173,12 +174,12 @@ async def _riva(url: str, prefix: str, latency_ms: int, calls: list[_Call]) -> N
         except grpc.aio.AioRpcError as error:
             raise AsrError(f"a Riva stream failed: {error.details()}") from None
 
-    async with grpc.aio.insecure_channel(url) as channel:
+    async with grpc.aio.insecure_channel(gateway.url) as channel:
         stub = riva_asr_pb2_grpc.RivaSpeechRecognitionStub(channel)
         await asyncio.gather(*map(run, calls))
 
 
-async def _realtime(url: str, prefix: str, latency_ms: int, calls: list[_Call]) -> None:
+async def _realtime(gateway: Target, latency_ms: int, calls: list[_Call]) -> None:
     settings = {"format": {"type": "audio/pcm", "rate": SAMPLE_RATE}, "turn_detection": None}
 
     async def send(socket: aiohttp.ClientWebSocketResponse, call: _Call) -> None:
@@ -198,7 +199,7 @@ async def _realtime(url: str, prefix: str, latency_ms: int, calls: list[_Call]) 
                 return
 
     async def run(call: _Call) -> None:
-        async with session.ws_connect(f"{url}/v1/realtime?latency_ms={latency_ms}") as socket:
+        async with session.ws_connect(f"{gateway.url}/v1/realtime?latency_ms={latency_ms}") as socket:
             await asyncio.gather(send(socket, call), receive(socket, call))
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:

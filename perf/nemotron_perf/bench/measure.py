@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from nemotron_client.audio import Samples
+from nemotron_client.cli.connection_arguments import chosen_headers, chosen_tls
 from nemotron_client.cli.root import needing_extra
 from nemotron_client.protocol.errors import AsrError
 from nemotron_client.protocol.options import SAMPLE_RATE
@@ -23,32 +24,36 @@ from nemotron_perf.bench.sweeps import offline_sweep, streaming_sweep
 from nemotron_perf.load.capacity import find_capacity
 from nemotron_perf.load.endpoint import operating_point, operating_points
 from nemotron_perf.load.paced import PacedLoad
+from nemotron_perf.load.target import Target
 
 Tables = dict[str, list[Row]]
 
+_NOT_SETTINGS = ("run", "measurement", "label", "output", "header")  # a header may be a secret
+
 
 def run(args: Namespace) -> None:
+    target = Target(args.url, args.prefix, chosen_tls(args), chosen_headers(args))
     clips = read_clips(args.manifest, args.clips)
     hardware, versions = environment.hardware(), environment.versions()
     if args.measurement in ("offline", "streaming"):
         versions["perf_analyzer"] = analyzer_version()
     if "preset" in args and not args.preset:
         args.preset = preset_for(next((gpu["compute_cap"] for gpu in hardware["gpus"]), None))
-    if "http_url" in args and not args.http_url:
-        args.http_url = f"{args.url.rpartition(':')[0]}:8000"
+    if "http_url" in args:
+        args.http_url = target.http_address(args.http_url)
     result = {
         "measurement": args.measurement,
         "label": args.label,
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "hardware": hardware,
         "versions": versions,
-        "server": environment.server_description(args.url, args.prefix),
+        "server": environment.server_description(target),
         "audio": {"clips": len(clips), "seconds": sum(map(len, clips)) / SAMPLE_RATE},
-        "settings": {k: v for k, v in vars(args).items() if k not in ("run", "measurement", "label", "output")},
+        "settings": {k: v for k, v in vars(args).items() if k not in _NOT_SETTINGS},
     }
     args.output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        measured = _MEASUREMENTS[args.measurement](args, clips, Path(scratch))
+        measured = _MEASUREMENTS[args.measurement](args, target, clips, Path(scratch))
     tables = {name: rows for name, rows in measured.items() if rows}
     print("\n\n".join(brief_table(name, rows) for name, rows in tables.items()), flush=True)
     args.output.write_text(json.dumps(result | {"tables": tables}, indent=1, default=str) + "\n")
@@ -57,34 +62,33 @@ def run(args: Namespace) -> None:
         raise AsrError("no level could be measured")
 
 
-def _offline(args: Namespace, clips: Sequence[Samples], scratch: Path) -> Tables:
+def _offline(args: Namespace, target: Target, clips: Sequence[Samples], scratch: Path) -> Tables:
     urls = {protocol: args.url if protocol == "grpc" else args.http_url for protocol in args.protocols}
     levels = sorted(args.concurrency or PRESETS[args.preset].concurrency)
-    return {"offline": _with_progress(offline_sweep(urls, args.prefix, clips, levels, args.seconds, scratch))}
+    return {"offline": _with_progress(offline_sweep(target, urls, clips, levels, args.seconds, scratch))}
 
 
-def _streaming(args: Namespace, clips: Sequence[Samples], scratch: Path) -> Tables:
-    asked = [operating_point(args.url, latency_ms, args.prefix) for latency_ms in args.latency_ms or ()]
+def _streaming(args: Namespace, target: Target, clips: Sequence[Samples], scratch: Path) -> Tables:
+    asked = [operating_point(target, latency_ms) for latency_ms in args.latency_ms or ()]
     rows = []
-    for point in asked or operating_points(args.url, args.prefix):
+    for point in asked or operating_points(target):
         levels = sorted(args.streams or PRESETS[args.preset].streams(point.step_ms))
-        rows += _with_progress(streaming_sweep(args.url, args.prefix, clips, point, levels, args.seconds, scratch))
+        rows += _with_progress(streaming_sweep(target, clips, point, levels, args.seconds, scratch))
     return {"streaming": rows}
 
 
-def _capacity(args: Namespace, clips: Sequence[Samples], scratch: Path) -> Tables:
+def _capacity(args: Namespace, target: Target, clips: Sequence[Samples], scratch: Path) -> Tables:
     tables: Tables = {"trials": [], "burst": [], "capacity": []}
     # A wrong latency fails now, not after the searches before it.
-    for point in [operating_point(args.url, latency_ms, args.prefix) for latency_ms in args.latency_ms or [None]]:
-        load = PacedLoad(args.url, clips, point.latency_ms, args.prefix, args.processes)
+    for point in [operating_point(target, latency_ms) for latency_ms in args.latency_ms or [None]]:
+        load = PacedLoad(target, clips, point.latency_ms, args.processes)
         if streams := args.streams:
             trials = [load.run(streams, args.seconds)]
         else:
             found = find_capacity(
-                args.url,
+                target,
                 clips,
                 point.latency_ms,
-                prefix=args.prefix,
                 seconds=args.seconds,
                 guess=args.guess or PRESETS[args.preset].streams(point.step_ms)[-2],
                 max_trials=args.max_trials,
@@ -100,19 +104,17 @@ def _capacity(args: Namespace, clips: Sequence[Samples], scratch: Path) -> Table
     return tables
 
 
-def _interfaces(args: Namespace, clips: Sequence[Samples], scratch: Path) -> Tables:
-    rows = time_interfaces(args.url, args.http_url, args.prefix, clips, args.lengths, args.repeats, scratch)
+def _interfaces(args: Namespace, target: Target, clips: Sequence[Samples], scratch: Path) -> Tables:
+    rows = time_interfaces(target, args.http_url, clips, args.lengths, args.repeats, scratch)
     return {"interfaces": _with_progress(rows)}
 
 
-def _gateway(args: Namespace, clips: Sequence[Samples], scratch: Path) -> Tables:
+def _gateway(args: Namespace, target: Target, clips: Sequence[Samples], scratch: Path) -> Tables:
     with needing_extra("gateway"):
         from nemotron_perf.bench.gateway import gateway_overhead
     rows = []
-    for point in [operating_point(args.url, latency_ms, args.prefix) for latency_ms in args.latency_ms or [None]]:
-        rows += gateway_overhead(
-            args.url, args.prefix, clips, point, args.packet_ms, args.streams, args.seconds, args.rounds
-        )
+    for point in [operating_point(target, latency_ms) for latency_ms in args.latency_ms or [None]]:
+        rows += gateway_overhead(target, clips, point, args.packet_ms, args.streams, args.seconds, args.rounds, scratch)
     return {"gateway": rows}
 
 

@@ -10,17 +10,23 @@ from nemotron_perf.bench.analyzer import Analyzer
 from nemotron_perf.bench.audio import wav_file
 from nemotron_perf.bench.results import Row
 from nemotron_perf.load.endpoint import OperatingPoint, packets, pcm16
+from nemotron_perf.load.target import Target
 
 _KEPT_UP = 0.95  # of the rate asked for
 _EDGE_REQUESTS = 2  # that the ends of a measurement can leave uncounted
 
 
 def offline_sweep(
-    urls: Mapping[str, str], prefix: str, clips: Sequence[Samples], levels: Sequence[int], seconds: float, scratch: Path
+    target: Target,
+    urls: Mapping[str, str],
+    clips: Sequence[Samples],
+    levels: Sequence[int],
+    seconds: float,
+    scratch: Path,
 ) -> Iterator[Row]:
     """`urls` has an address for each protocol."""
     # Files, because perf_analyzer cannot send the parameter that raw samples need over HTTP.
-    analyzer = Analyzer(f"{prefix}asr_offline", [wav_file(clip) for clip in clips], seconds, scratch)
+    analyzer = Analyzer(target, "asr_offline", [wav_file(clip) for clip in clips], seconds, scratch)
     mean_seconds = sum(map(len, clips)) / len(clips) / SAMPLE_RATE
     for protocol, url in urls.items():
         for concurrency in levels:
@@ -33,8 +39,7 @@ def offline_sweep(
 
 
 def streaming_sweep(
-    url: str,
-    prefix: str,
+    target: Target,
     clips: Sequence[Samples],
     point: OperatingPoint,
     levels: Sequence[int],
@@ -43,12 +48,12 @@ def streaming_sweep(
 ) -> Iterator[Row]:
     seconds = max(seconds, 4 * point.step_ms / 1000)  # each of its three windows must hold a lone stream's chunk
     utterances = [packets(pcm16(clip), point.step_ms) for clip in clips]
-    analyzer = Analyzer(f"{prefix}asr_streaming", utterances, seconds, scratch)
+    analyzer = Analyzer(target, "asr_streaming", utterances, seconds, scratch)
     for streams in levels:
         rate = 1000 * streams / point.step_ms
         level = point._asdict() | {"streams": streams, "asked_per_second": rate}
         figures = analyzer.measure(
-            *("grpc", url, "--streaming"),
+            *("grpc", target.url, "--streaming"),
             "--serial-sequences",  # without it, the gaps within one sequence are random
             f"--num-of-sequences={streams}",
             f"--max-threads={min(streams, 8)}",

@@ -21,7 +21,8 @@ from nemotron_export.speed.timing import speech_clips
 from nemotron_perf.bench.audio import wav_file
 from nemotron_perf.budgets.device import SimulatedEncoder, simulated_recognizer
 from nemotron_perf.budgets.served import cpu_seconds, write_repository
-from nemotron_perf.load.endpoint import connect, operating_point, packets, pcm16
+from nemotron_perf.load.endpoint import operating_point, packets, pcm16
+from nemotron_perf.load.target import Target
 from nemotron_perf.seeded import full_size_config
 from nemotron_server.bundle import pbtxt
 from nemotron_server.launcher import Server, model_threads
@@ -81,7 +82,7 @@ def offline_costs(url: str, triton_pid: int, rounds: int) -> Costs:
     """For a second of 16 kHz WAV, in recordings of 2 to 30 s."""
     clips = speech_clips(BATCH)
     requests = [wire.build_request("asr_offline", wav_file(clip), {}) for clip in clips]
-    with connect(url) as channel:
+    with Target(url).channel() as channel:
         triton = service_pb2_grpc.GRPCInferenceServiceStub(channel)
 
         def send_batch() -> None:
@@ -96,10 +97,10 @@ def offline_costs(url: str, triton_pid: int, rounds: int) -> Costs:
 
 def chunk_costs(url: str, triton_pid: int, rounds: int) -> Costs:
     """For a chunk of streams that run in step, no faster than real time."""
-    step_ms = operating_point(url, _LATENCY_MS).step_ms
+    step_ms = operating_point(Target(url), _LATENCY_MS).step_ms
     audio, steps = packets(pcm16(all_speech()), step_ms)[:-1], count()
     outbox: SimpleQueue[Any] = SimpleQueue()
-    with connect(url) as channel:
+    with Target(url).channel() as channel:
         triton = service_pb2_grpc.GRPCInferenceServiceStub(channel)
         answers, started = triton.ModelStreamInfer(iter(outbox.get, None), _TIMEOUT_SECONDS), time.monotonic()
 

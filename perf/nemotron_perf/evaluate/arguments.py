@@ -4,7 +4,7 @@ import math
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
-from nemotron_client.cli.arguments import count
+from nemotron_client.cli.arguments import count, list_of
 from nemotron_client.cli.connection_arguments import add_connection_arguments
 from nemotron_client.cli.option_arguments import add_option_arguments
 from nemotron_client.cli.root import Subparsers, needing_extra
@@ -20,7 +20,7 @@ def register(subparsers: Subparsers) -> None:
     add = parser.add_argument
     add(
         "--latency-ms",
-        type=_latencies,
+        type=list_of(_latency),
         action="extend",
         default=[],
         metavar="MS,...",
@@ -46,8 +46,8 @@ def register(subparsers: Subparsers) -> None:
     parser.set_defaults(run=_evaluate)
 
 
-def _latencies(text: str) -> list[int | str]:
-    return [part if part in ("offline", "all") else count(part) for part in map(str.strip, text.split(","))]
+def _latency(text: str) -> int | str:
+    return text if text in ("offline", "all") else count(text)
 
 
 def _percent(text: str) -> float:

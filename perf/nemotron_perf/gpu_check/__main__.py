@@ -13,6 +13,7 @@ from typing import get_args
 
 import torch
 
+from nemotron_client.cli.arguments import one_of, spaced_list
 from nemotron_export.progress import step
 from nemotron_perf.bench.results import Row
 from nemotron_perf.gpu_check.findings import Findings
@@ -26,12 +27,17 @@ _LAST_ROW_SECONDS = 20  # no row starts closer than this to its stage's end
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="gpu-check", description=__doc__)
-    parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES), help="run these, in this order")
+    parser.add_argument(
+        "--stages",
+        **spaced_list(one_of(STAGES), "NAME"),
+        default=list(STAGES),
+        help=f"run in order (default: {','.join(STAGES)})",
+    )
     parser.add_argument("--out", type=Path, default=Path("build/gpu-check"), help="the folder for each STAGE.json")
     parser.add_argument("--model", help="time this checkpoint instead of seeded weights")
     parser.add_argument("--layers", type=int, default=24, help="of the seeded models that are timed")
     parser.add_argument("--clips", type=int, default=1024, help="clips in the offline timing")
-    parser.add_argument("--backends", nargs="+", choices=get_args(Backend), default=get_args(Backend))
+    parser.add_argument("--backends", **spaced_list(one_of(get_args(Backend)), "NAME"), default=get_args(Backend))
     parser.add_argument("--seconds", type=float, default=12, help="of a capacity trial; 0 leaves the server out")
     parser.add_argument("--minutes", type=float, help="for all the stages together, instead of under 5 for each")
     parser.add_argument("--cpu", action="store_true", help="run without a GPU, to try the check itself")

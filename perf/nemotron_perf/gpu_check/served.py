@@ -22,6 +22,7 @@ from nemotron_perf.load.capacity import find_capacity
 from nemotron_perf.load.endpoint import packets, pcm16
 from nemotron_perf.load.offline import offline_throughput
 from nemotron_perf.load.paced import paced_run
+from nemotron_perf.load.target import Target
 from nemotron_server.config import Precision
 from nemotron_server.launcher import Server
 from nemotron_server.streaming.latencies import choose_context
@@ -150,13 +151,15 @@ class Served:
     def _offline(self) -> Row:
         clips = self._subject.clips
         done = offline_throughput(
-            self._url, clips[:_OFFLINE_CLIPS], concurrency=max(1, len(clips) // 2), seconds=self._seconds / 2
+            Target(self._url), clips[:_OFFLINE_CLIPS], concurrency=max(1, len(clips) // 2), seconds=self._seconds / 2
         )
         return {"figure": round(done.rtfx), "note": f"{done.concurrency} requests in flight"}
 
     def _capacity(self, latency_ms: int, guess: int) -> Row:
         clips, guess = self._subject.clips[:_STREAMED_CLIPS], min(guess, self._max_streams)
-        found = find_capacity(self._url, clips, latency_ms, seconds=self._seconds, guess=guess, max_trials=_TRIALS)
+        found = find_capacity(
+            Target(self._url), clips, latency_ms, seconds=self._seconds, guess=guess, max_trials=_TRIALS
+        )
         if errors := [trial.first_error for trial in found.trials if trial.verdict == "errors"]:
             raise AsrError(f"a stream failed: {errors[0]}")
         return {"figure": found.streams, "note": ", ".join(f"{t.streams}: {t.verdict}" for t in found.trials)}
@@ -164,7 +167,12 @@ class Served:
     def _burst(self, streams: int) -> Row:
         clips, streams = self._subject.clips, max(1, streams)
         trial = paced_run(
-            self._url, clips[:_STREAMED_CLIPS], 1120, streams, seconds=self._seconds, burst=max(1, len(clips) // 16)
+            Target(self._url),
+            clips[:_STREAMED_CLIPS],
+            1120,
+            streams,
+            seconds=self._seconds,
+            burst=max(1, len(clips) // 16),
         )
         during = trial.burst
         assert during and during.chunk_ms and during.chunk_ms_before, "no chunk fell in the burst; raise --seconds"

@@ -20,7 +20,8 @@ from nemotron_client.protocol.results import WireUpdate
 from nemotron_client.protocol.triton_errors import error_from_text
 from nemotron_client.sdk import wire
 from nemotron_client.sdk.sequence import random_sequence_id
-from nemotron_perf.load.endpoint import SERVICE, OperatingPoint, connect, packets
+from nemotron_perf.load.endpoint import SERVICE, OperatingPoint, packets
+from nemotron_perf.load.target import Target
 from nemotron_perf.load.workers import Ready
 
 _RAMP_SECONDS = 3  # over which callers join, and later leave; at most a quarter of the run
@@ -30,8 +31,7 @@ _DRAIN_SECONDS = 300
 
 @dataclass(frozen=True)
 class Plan:
-    url: str
-    prefix: str
+    target: Target
     point: OperatingPoint
     audio: Sequence[bytes]
     streams: int
@@ -76,7 +76,7 @@ class Callers:
     def __call__(self, ready: Ready) -> Log:
         plan = self._plan
         chunks = [[self._message(packet) for packet in packets(clip, plan.point.step_ms)] for clip in plan.audio]
-        with connect(plan.url) as channel:
+        with plan.target.channel() as channel:
             channel.unary_unary(f"{SERVICE}/ServerLive")(b"", _DRAIN_SECONDS)  # connects before the clock starts
             exchange = channel.stream_stream(
                 f"{SERVICE}/ModelStreamInfer", response_deserializer=service_pb2.ModelStreamInferResponse.FromString
@@ -88,7 +88,7 @@ class Callers:
         return self._log
 
     def _message(self, audio: bytes) -> bytes:
-        return wire.build_request(f"{self._plan.prefix}asr_streaming", audio, {}).SerializeToString()
+        return wire.build_request(f"{self._plan.target.prefix}asr_streaming", audio, {}).SerializeToString()
 
     def _requests(self, chunks: Sequence[Sequence[bytes]], start: float) -> Iterator[bytes]:
         opening = _parameters(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nemotron_client.audio import Samples
 from nemotron_export.progress import say
 from nemotron_perf.load.paced import PacedLoad, Trial
+from nemotron_perf.load.target import Target
 
 _RESOLUTION = 0.05  # the search ends when the levels that passed and failed are this close
 
@@ -26,18 +27,17 @@ class Capacity:
 
 
 def find_capacity(
-    url: str,
+    target: Target,
     clips: Sequence[Samples],
     latency_ms: int | None,
     *,
-    prefix: str = "",
     seconds: float = 120,
     guess: int = 64,
     max_trials: int = 10,
     processes: int | None = None,
 ) -> Capacity:
     """A trial stops as soon as it has failed, so a guess that is too high costs less than one that is too low."""
-    load = PacedLoad(url, clips, latency_ms, prefix, processes)
+    load = PacedLoad(target, clips, latency_ms, processes)
     trials: dict[int, Trial] = {}
 
     def keeps_up(streams: int) -> bool:

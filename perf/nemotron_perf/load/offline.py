@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from nemotron_client.audio import Samples
 from nemotron_client.sdk import wire
-from nemotron_perf.load.endpoint import BYTES_PER_SECOND, SERVICE, connect, pcm16
+from nemotron_perf.load.endpoint import BYTES_PER_SECOND, SERVICE, pcm16
 from nemotron_perf.load.percentiles import Percentiles, percentiles
+from nemotron_perf.load.target import Target
 from nemotron_perf.load.workers import Job, Ready, run_together
 
 _REQUESTS_PER_PROCESS = 32  # in flight
@@ -37,19 +38,17 @@ class Throughput:
 
 
 def offline_throughput(
-    url: str, clips: Sequence[Samples], *, prefix: str = "", concurrency: int = 256, seconds: float = 10
+    target: Target, clips: Sequence[Samples], *, concurrency: int = 256, seconds: float = 10
 ) -> Throughput:
     """Send 16 kHz clips as pcm_s16le for `seconds`. The time to answer the last of them counts."""
-    jobs = offline_jobs(url, [pcm16(clip) for clip in clips], prefix, concurrency, 0, seconds)
+    jobs = offline_jobs(target, [pcm16(clip) for clip in clips], concurrency, 0, seconds)
     return throughput(concurrency, run_together(jobs))
 
 
-def offline_jobs(
-    url: str, audio: Sequence[bytes], prefix: str, concurrency: int, begin: float, end: float
-) -> list[Job]:
+def offline_jobs(target: Target, audio: Sequence[bytes], concurrency: int, begin: float, end: float) -> list[Job]:
     processes = min(math.ceil(concurrency / _REQUESTS_PER_PROCESS), max(1, len(os.sched_getaffinity(0)) // 4))
     shares = [range(index, concurrency, processes) for index in range(processes)]
-    return [partial(_keep_busy, url, audio, prefix, len(s), s[0] / processes, begin, end) for s in shares]
+    return [partial(_keep_busy, target, audio, len(s), s[0] / processes, begin, end) for s in shares]
 
 
 def throughput(concurrency: int, logs: Sequence[Sequence[Answered]]) -> Throughput:
@@ -60,9 +59,8 @@ def throughput(concurrency: int, logs: Sequence[Sequence[Answered]]) -> Throughp
 
 
 def _keep_busy(
-    url: str,
+    target: Target,
     audio: Sequence[bytes],
-    prefix: str,
     threads: int,
     first_share: float,
     begin: float,
@@ -70,11 +68,11 @@ def _keep_busy(
     ready: Ready,
 ) -> list[Answered]:
     """`first_share` says how far into the clips to begin, so that processes send different ones."""
-    model, parameters = f"{prefix}asr_offline", {"encoding": "pcm_s16le"}
+    model, parameters = f"{target.prefix}asr_offline", {"encoding": "pcm_s16le"}
     requests = [wire.build_request(model, clip, parameters).SerializeToString() for clip in audio]
     turns = itertools.count(int(first_share * len(audio)))
     log: list[Answered] = []
-    with connect(url) as channel, ThreadPoolExecutor(threads) as pool:
+    with target.channel() as channel, ThreadPoolExecutor(threads) as pool:
         infer = channel.unary_unary(f"{SERVICE}/ModelInfer")
         infer(min(requests, key=len), _TIMEOUT_SECONDS)  # connects, and finds a wrong prefix before the start
         start = ready()

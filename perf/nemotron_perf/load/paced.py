@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from nemotron_client import Client
 from nemotron_client.audio import Samples
 from nemotron_perf.load.callers import Callers, Log, Plan
 from nemotron_perf.load.endpoint import operating_point, packets, pcm16
 from nemotron_perf.load.offline import Answered, Throughput, offline_jobs, throughput
 from nemotron_perf.load.percentiles import Percentiles, percentiles
+from nemotron_perf.load.target import Target
 from nemotron_perf.load.workers import run_together
 
 Verdict = Literal["kept up", "too slow", "server full", "load generator", "errors"]
@@ -60,12 +60,12 @@ class PacedLoad:
     """Runs trials of 16 kHz clips at one latency; None is the server's default."""
 
     def __init__(
-        self, url: str, clips: Sequence[Samples], latency_ms: int | None, prefix: str = "", processes: int | None = None
+        self, target: Target, clips: Sequence[Samples], latency_ms: int | None, processes: int | None = None
     ) -> None:
-        self._url, self._prefix, self._processes = url, prefix, processes
+        self._target, self._processes = target, processes
         self._audio = [pcm16(clip) for clip in clips]
         self._unloaded: dict[int, str] = {}
-        self.point = operating_point(url, latency_ms, prefix)
+        self.point = operating_point(target, latency_ms)
 
     def run(self, streams: int, seconds: float, *, burst: int = 0, stop_on_failure: bool = False) -> Trial:
         """`burst` offline requests are kept in flight through the middle third of the run."""
@@ -73,9 +73,9 @@ class PacedLoad:
         most = max(1, len(os.sched_getaffinity(0)) * 5 // 8)  # the server's threads need the other cores
         processes = min(streams, self._processes or min(most, math.ceil(rate / _CHUNKS_PER_PROCESS)))
         late_limit = MAX_LATE_SHARE * rate * seconds if stop_on_failure else math.inf
-        plan = Plan(self._url, self._prefix, self.point, self._audio, streams, seconds, late_limit)
+        plan = Plan(self._target, self.point, self._audio, streams, seconds, late_limit)
         live = [Callers(plan, range(index, streams, processes)) for index in range(processes)]
-        files = offline_jobs(self._url, self._audio, self._prefix, burst, seconds / 3, seconds * 2 / 3)
+        files = offline_jobs(self._target, self._audio, burst, seconds / 3, seconds * 2 / 3)
         logs = run_together([*live, *files])
         step = self.point.step_ms / 1000
         return self._trial(streams, logs[:processes], _burst(burst, logs[processes:], logs[:processes], step))
@@ -105,7 +105,7 @@ class PacedLoad:
 
     def _unloaded_text(self, clip: int) -> str:
         if clip not in self._unloaded:
-            with Client(self._url, prefix=self._prefix) as client:
+            with self._target.client() as client:
                 chunks = packets(self._audio[clip], self.point.step_ms)
                 updates = client.transcribe_stream(chunks, latency_ms=self.point.latency_ms)
                 self._unloaded[clip] = "".join(update.delta for update in updates)
@@ -113,16 +113,15 @@ class PacedLoad:
 
 
 def paced_run(
-    url: str,
+    target: Target,
     clips: Sequence[Samples],
     latency_ms: int | None,
     streams: int,
     *,
-    prefix: str = "",
     seconds: float = 120,
     burst: int = 0,
 ) -> Trial:
-    return PacedLoad(url, clips, latency_ms, prefix).run(streams, seconds, burst=burst)
+    return PacedLoad(target, clips, latency_ms).run(streams, seconds, burst=burst)
 
 
 def judge(logs: Sequence[Log], step: float) -> Verdict:

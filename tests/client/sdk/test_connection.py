@@ -13,7 +13,7 @@ import pytest
 from nemotron_client import AsrError, AsyncClient, Client, DeadlineError, InvalidArgumentError, Tls, UnavailableError
 from nemotron_client.cli import main
 from support.client_cases import CLIPS, COMMAND, offline_text, streaming_case
-from support.deploy_tools import free_port, nginx, tool, wait_for
+from support.deploy_tools import free_port, make_certificate, nginx, wait_for
 
 CLIP = CLIPS / "en-young-man.wav"
 TOKEN = {"Authorization": "Bearer s3cret"}
@@ -44,9 +44,7 @@ http {
 def proxy(server, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("proxy"), free_port()
     for name in ("server", "client"):
-        options = f"-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key -out {name}.pem"
-        names = f"-subj /CN={name} -addext subjectAltName=DNS:{name}.test"
-        subprocess.run([tool("openssl"), *f"req -x509 {options} {names}".split()], cwd=folder, check=True)
+        make_certificate(folder, name, f"DNS:{name}.test")
     files = {"ca": folder / "server.pem", "certificate": folder / "client.pem", "key": folder / "client.key"}
 
     def client(headers=TOKEN, retries=3, timeout=60, **tls):
