@@ -27,6 +27,10 @@ class Source(NamedTuple):
     def offset(self) -> float | None:
         return self.entry.offset if self.entry else None
 
+    @property
+    def name(self) -> str:
+        return str(self.path) if self.offset is None else f"{self.path}@{self.offset:.3f}"
+
     def __str__(self) -> str:
         return f"{self.entry.location}: {self.path}" if self.entry else str(self.path)
 

@@ -1,6 +1,6 @@
 """The arguments of `transcribe`, `stream` and `probe`. What they run is imported only then, to keep --help instant."""
 
-from argparse import Namespace
+from argparse import BooleanOptionalAction, Namespace
 from pathlib import Path
 
 from nemotron_client.cli.arguments import count, parse_modes
@@ -16,6 +16,11 @@ def register(subparsers: Subparsers) -> None:
     add_connection_arguments(transcribe)
     add_option_arguments(transcribe, "transcribe")
     transcribe.add_argument("--format", choices=["text", "json", "srt", "vtt"], default="text")
+    transcribe.add_argument(
+        "--names",
+        action=BooleanOptionalAction,
+        help="start each line of text with its file (default: for several, on a terminal)",
+    )
     transcribe.add_argument("-o", "--output-dir", type=Path, metavar="DIR", help="write a file for each recording")
     transcribe.add_argument("--skip-existing", action="store_true", help="resume: leave out what DIR already has")
     transcribe.add_argument(

@@ -1,9 +1,11 @@
 """The flags that `Options` declares, and the SDK's keywords that they give."""
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from nemotron_client.cli.root import report
 from nemotron_client.protocol.kinds import Kind, Number, OneOf, PhraseList, Switch, WholeNumber
 from nemotron_client.protocol.options import DECLARATIONS, WINDOW_OPTIONS, Command, Flag, Options
 from nemotron_client.text_files import read_lines
@@ -28,6 +30,11 @@ def chosen_options(args: Namespace, command: Command) -> dict[str, Any]:
         options["boost"] = (args.boost or []) + listed or None
     Options(**options).checked()
     return options
+
+
+def report_left_out(phrases: Sequence[str]) -> None:
+    if phrases:
+        report(f"not boosted, as the model cannot write them: {', '.join(map(repr, phrases))}")
 
 
 def _flags_of(command: Command) -> dict[str, Flag]:

@@ -13,7 +13,7 @@ from nemotron_client.cli.connection_arguments import client_arguments
 from nemotron_client.cli.live_text import show_updates
 from nemotron_client.cli.live_translation import show_translation
 from nemotron_client.cli.microphone import record
-from nemotron_client.cli.option_arguments import chosen_options
+from nemotron_client.cli.option_arguments import chosen_options, report_left_out
 from nemotron_client.cli.translation_arguments import translation_settings
 from nemotron_client.headerless import with_encoding_of
 from nemotron_client.protocol.errors import AsrError, InvalidArgumentError
@@ -66,7 +66,13 @@ def _stream(args: Namespace, chunks: Iterable[bytes], encoding: Encoding, sample
     options.update(encoding=encoding, sample_rate=sample_rate)
     del options["allow_truncated"]  # the file is read here
     with Client(**client_arguments(args)) as client:
-        _show(args, client.transcribe_stream(chunks, **options))
+        _show(args, _with_notices(client.transcribe_stream(chunks, **options)))
+
+
+def _with_notices(updates: Iterable[Update]) -> Iterator[Update]:
+    for update in updates:
+        report_left_out(update.boost_left_out)
+        yield update
 
 
 def _show(args: Namespace, updates: Iterable[Update]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from pathlib import Path
 from nemotron_client.batch.runner import BatchRunner, NotTriedError, failing_alone, progress_bar
 from nemotron_client.batch.sources import Source, find_sources, output_paths
 from nemotron_client.cli.connection_arguments import client_arguments
-from nemotron_client.cli.option_arguments import chosen_options
+from nemotron_client.cli.option_arguments import chosen_options, report_left_out
 from nemotron_client.cli.root import report
 from nemotron_client.protocol.errors import AsrError, InvalidArgumentError
 from nemotron_client.protocol.options import Options
@@ -21,6 +22,7 @@ from nemotron_client.sdk.async_client import AsyncClient, AudioInput
 from nemotron_client.subtitles.formats import to_srt, to_text, to_vtt
 from nemotron_client.text_files import to_json
 
+_LISTED_FAILURES = 20
 _FORMATS: dict[str, tuple[str, Callable[[Source, Transcript], str]]] = {
     "text": (".txt", lambda _, transcript: to_text(transcript)),
     "json": (".json", lambda source, transcript: _to_json(source, transcript)),
@@ -61,7 +63,13 @@ class _Batch:
             args.output_dir.mkdir(parents=True, exist_ok=True)
             self._outputs = output_paths(sources, args.output_dir, suffix)
         self._due = [i for i in range(len(sources)) if not (args.skip_existing and self._outputs[i].is_file())]
-        self._failures = self._untried = 0
+        # A program that reads a pipe counts on bare lines, in the order of its input.
+        names = len(sources) > 1 and sys.stdout.isatty() if args.names is None else args.names
+        self._names = names and args.format == "text"
+        self._turns = iter(self._due)  # outcomes come in this order
+        self._failed: list[Source] = []
+        self._untried = 0
+        self._told_left_out = False
         self._progress = progress_bar(len(self._due), "file")
 
     async def run(self) -> int:
@@ -70,9 +78,13 @@ class _Batch:
         with self._progress:
             async with self._client:
                 await runner.run(self._due, self._work, self._show, self._progress)
+        if self._failed and len(self._due) > 1:
+            listed = ", ".join(source.name for source in self._failed[:_LISTED_FAILURES])
+            more = ", and the others above" * (len(self._failed) > _LISTED_FAILURES)
+            report(f"{len(self._failed)} of {len(self._due)} recordings failed: {listed}{more}")
         if self._untried:
             report(f"the server is unavailable; {self._untried} more recordings were not tried")
-        return self._failures
+        return len(self._failed)
 
     async def _work(self, index: int) -> str:
         with failing_alone(self._sources[index]):
@@ -90,9 +102,13 @@ class _Batch:
         if source.entry and not options["language"]:
             options["language"] = source.entry.language
         transcript = await self._client.transcribe(audio, progress=partial(self._show_progress, source), **options)
+        if transcript.boost_left_out and not self._told_left_out:
+            self._told_left_out = True
+            with self._progress.external_write_mode():
+                report_left_out(transcript.boost_left_out)
         text = self._render(source, transcript)
         if not self._outputs:
-            return text
+            return "".join(f"{source.name}\t{line}\n" for line in text.split("\n")[:-1]) if self._names else text
         output = self._outputs[index]
         try:
             output.parent.mkdir(parents=True, exist_ok=True)
@@ -108,12 +124,13 @@ class _Batch:
         self._progress.set_postfix_str(f"{source.path.name}: {clock(heard)} of {clock(seconds)}" * (heard < seconds))
 
     def _show(self, outcome: str | AsrError) -> None:
+        source = self._sources[next(self._turns)]
         if isinstance(outcome, NotTriedError):
             self._untried += 1
             return
         with self._progress.external_write_mode():
             if isinstance(outcome, AsrError):
-                self._failures += 1
+                self._failed.append(source)
                 report(str(outcome))
             else:
                 print(outcome, end="", flush=True)

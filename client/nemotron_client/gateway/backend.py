@@ -1,7 +1,9 @@
 """What every protocol's handlers share."""
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, Self
 
 from nemotron_client.gateway.access import Access
@@ -12,6 +14,8 @@ from nemotron_client.protocol.options import Mode, names_for
 from nemotron_client.protocol.results import Terms
 from nemotron_client.sdk.async_client import AsyncClient
 from nemotron_client.translation.translator import AsyncTranslator
+
+_LEFT_OUT_BYTES = 2000  # proxies refuse a response whose headers pass 4 kB
 
 # The other APIs have fields of their own for these. Each has some place for the rest of the options, as extras.
 _HAVE_FIELDS = ("encoding", "sample_rate", "language", "boost", "boost_hints")
@@ -40,6 +44,17 @@ class Backend:
 def given_phrases(phrases: Iterable[str]) -> list[str] | None:
     """An application that splits an empty setting at its commas sends a blank phrase."""
     return [phrase for phrase in phrases if phrase.strip()] or None
+
+
+def left_out_field(phrases: Sequence[str]) -> dict[str, Sequence[str]]:
+    return {"boost_left_out": phrases} if phrases else {}
+
+
+def left_out_header(phrases: Sequence[str]) -> dict[str, str]:
+    """For answers with no room for `boost_left_out` in their body: as many of the phrases as fit, in ASCII JSON."""
+    sizes = accumulate(len(json.dumps(phrase)) + 2 for phrase in phrases)
+    listed = [phrase for phrase, size in zip(phrases, sizes, strict=True) if size <= _LEFT_OUT_BYTES]
+    return {"x-boost-left-out": json.dumps(listed)} if phrases else {}
 
 
 def extra_options(given: Mapping[str, Any], allowed: tuple[str, ...]) -> dict[str, Any]:

@@ -1,11 +1,18 @@
 """The kinds of value that an option may have: how each is read from a request parameter, and written as one."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+_WEIGHT = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)")
+
+
+class WrongItemError(ValueError):
+    """One item of a list is wrong. The arguments are what it must be, and the item."""
 
 
 def number_or_nan(value: object) -> float:
@@ -13,6 +20,14 @@ def number_or_nan(value: object) -> float:
         return float(str(value))
     except ValueError:
         return float("nan")  # which is in no range
+
+
+def split_weight(phrase: str) -> tuple[str, float | None]:
+    """`Liddy:2` is a phrase and its weight. A time or a verse, such as `John 3:16`, is all phrase."""
+    text, _, weight = phrase.rpartition(":")
+    if not (text.strip() and _WEIGHT.fullmatch(weight)) or text.rpartition(" ")[2].replace(":", "").isdecimal():
+        return phrase, None
+    return text, float(weight)
 
 
 class Kind(ABC, Generic[T]):
@@ -85,6 +100,7 @@ class Text(Kind[str]):
 class PhraseList(Kind[tuple[str, ...]]):
     most: int
     longest: int  # characters
+    weights: Number | None = None  # the range of a phrase's own weight, if it may have one
 
     def parse(self, value: object) -> tuple[str, ...]:
         wanted = f"a JSON list of at most {self.most} phrases, each of 1 to {self.longest} characters"
@@ -96,7 +112,14 @@ class PhraseList(Kind[tuple[str, ...]]):
             raise ValueError(wanted)
         if not all(isinstance(phrase, str) and 0 < len(phrase.strip()) <= self.longest for phrase in phrases):
             raise ValueError(wanted)
-        return tuple(phrase.strip() for phrase in phrases)  # or padding would be kept, however long
+        stripped = tuple(phrase.strip() for phrase in phrases)  # or padding would be kept, however long
+        if allowed := self.weights:
+            for phrase in (phrase for phrase in stripped if ":" in phrase):
+                if (weight := split_weight(phrase)[1]) is not None and not allowed.low <= weight <= allowed.high:
+                    raise WrongItemError(
+                        f"phrases whose weight, after a colon, is from {allowed.low} to {allowed.high}", phrase
+                    )
+        return stripped
 
     def write(self, value: Any) -> str | int | bool:
         return json.dumps(value)

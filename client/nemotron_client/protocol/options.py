@@ -7,7 +7,7 @@ from functools import lru_cache, wraps
 from typing import Any, Literal, NamedTuple, Self, TypeVar, get_args
 
 from nemotron_client.protocol.errors import InvalidArgumentError
-from nemotron_client.protocol.kinds import Kind, Number, OneOf, PhraseList, Switch, Text, WholeNumber
+from nemotron_client.protocol.kinds import Kind, Number, OneOf, PhraseList, Switch, Text, WholeNumber, WrongItemError
 
 T = TypeVar("T")
 
@@ -74,6 +74,7 @@ class Declaration(NamedTuple):
     flag: Flag | None
 
 
+_BOOST_WEIGHT = Number(0.1, 3)
 _FILE_COMMANDS: tuple[Command, ...] = ("transcribe", "stream")
 
 
@@ -113,10 +114,10 @@ class Options:
     max_segment_ms: int | None = _option(WholeNumber(1_000, 3_600_000))
     finalize: bool | None = _option(Switch(), modes=())  # of one chunk; the SDK has a method for it
     boost: tuple[str, ...] | None = _option(
-        PhraseList(MAX_PHRASES, MAX_PHRASE_LENGTH), Flag("favour it; may be repeated", "PHRASE")
+        PhraseList(MAX_PHRASES, MAX_PHRASE_LENGTH, _BOOST_WEIGHT), Flag("favour it; may be repeated", "PHRASE[:W]")
     )
     boost_hints: tuple[str, ...] | None = _option(PhraseList(MAX_PHRASES, MAX_PHRASE_LENGTH))
-    boost_weight: float | None = _option(Number(0.1, 3), Flag("how strongly, from 0.1 to 3 (default: 1)", "W"))
+    boost_weight: float | None = _option(_BOOST_WEIGHT, Flag("how strongly, from 0.1 to 3 (default: 1)", "W"))
     channels: Channels | None = _option(
         OneOf(get_args(Channels)), Flag("default: mix", commands=("transcribe",)), modes=("offline",)
     )
@@ -140,6 +141,8 @@ class Options:
                 raise InvalidArgumentError(f"unknown parameter {name!r:.60}; use {', '.join(DECLARATIONS)}")
             try:
                 values[name] = DECLARATIONS[name].kind.parse(value)
+            except WrongItemError as error:
+                raise InvalidArgumentError(f"{name} must be {error.args[0]}, not {error.args[1]!r}") from None
             except ValueError as error:
                 raise InvalidArgumentError(f"{name} must be {error}, not {value!r:.60}") from None
         if all(name in values for name in WINDOW_OPTIONS):

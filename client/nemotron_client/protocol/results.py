@@ -27,6 +27,7 @@ class WireTranscript(TypedDict):
     language: str | None
     duration: float
     segments: list[WireSegment]
+    boost_left_out: NotRequired[list[str]]
 
 
 class WireUpdate(TypedDict):
@@ -49,6 +50,7 @@ class WireStart(WireUpdate):
     idle_timeout_ms: int
     latencies_ms: list[int]
     languages: list[str]
+    boost_left_out: NotRequired[list[str]]
 
 
 def segment_of(words: list[WireWord]) -> WireSegment:
@@ -81,10 +83,12 @@ class Transcript:
     language: str | None
     duration: float
     segments: tuple[Segment, ...]
+    boost_left_out: tuple[str, ...] = ()  # the phrases of `boost` that the model cannot write
 
     @classmethod
     def from_wire(cls, result: WireTranscript) -> Self:
-        return cls(result["text"], result.get("language"), result["duration"], _segments(result))
+        left_out = tuple(result.get("boost_left_out", ()))
+        return cls(result["text"], result.get("language"), result["duration"], _segments(result), left_out)
 
 
 @dataclass(frozen=True)
@@ -96,11 +100,13 @@ class Terms:
     idle_timeout_ms: int
     latencies_ms: tuple[int, ...]  # longest first
     languages: tuple[str, ...]  # the model's prompts; without any, it accepts every language
+    boost_left_out: tuple[str, ...] = ()  # as in `Transcript`
 
     @classmethod
     def from_wire(cls, result: WireStart) -> Self:
         choices = tuple(result["latencies_ms"]), tuple(result["languages"])
-        return cls(result["step_ms"], result["latency_ms"], result["idle_timeout_ms"], *choices)
+        left_out = tuple(result.get("boost_left_out", ()))
+        return cls(result["step_ms"], result["latency_ms"], result["idle_timeout_ms"], *choices, left_out)
 
 
 @dataclass(frozen=True)
@@ -115,6 +121,7 @@ class Update:
     final: bool  # answers `finalize` or `end`: no word of the audio before it is still to come
     endpoint: float | None = None  # the speaker has just been found to have stopped, at this time
     segment_delta: str | None = None  # where the segments have `delta` otherwise: they lack what came too late
+    boost_left_out: tuple[str, ...] = ()  # as in `Terms`, on a stream's first update only
 
     @property
     def delta_in_segments(self) -> str:

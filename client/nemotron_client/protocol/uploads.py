@@ -16,3 +16,4 @@ class UploadAnswer(TypedDict, total=False):
     duration: float  # an estimate, until the last answer
     segments: list[WireSegment]  # the result's, in order, over as many answers as they need
     language: str | None
+    boost_left_out: list[str]

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 from nemotron_client.protocol.errors import AsrError, InvalidArgumentError, Reason, UnavailableError
@@ -139,6 +140,7 @@ class AsyncStream:
         self._buffer = SendBuffer(self._options, terms.step_ms, terms.latency_ms, terms.idle_timeout_ms)
         self._started.set()
         idle_seconds, sent_at = terms.idle_timeout_ms / 1000, time.perf_counter()
+        left_out = terms.boost_left_out
         while sequence.open:
             chunk = await self._next_chunk(min(idle_seconds / 4, _LONGEST_PAUSE_SECONDS))
             if self._stopped:
@@ -148,7 +150,9 @@ class AsyncStream:
             result = await _send(sequence, chunk, expires_at)
             self._buffer.record_response(chunk, time.perf_counter() - sent_at)
             if chunk != _KEEP_ALIVE and not self._stopped:
-                self._updates.put_nowait(Update.from_wire(result, final=chunk.finalize or chunk.end))
+                update = Update.from_wire(result, final=chunk.finalize or chunk.end)
+                self._updates.put_nowait(replace(update, boost_left_out=left_out) if left_out else update)
+                left_out = ()
 
     async def _next_chunk(self, keep_alive_seconds: float) -> Chunk:
         with suppress(TimeoutError):

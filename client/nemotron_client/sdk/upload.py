@@ -50,7 +50,11 @@ async def transcribe_upload(
                 if not token:
                     text = " ".join(segment["text"] for segment in segments)
                     return WireTranscript(
-                        text=text, language=answer["language"], duration=answer["duration"], segments=segments
+                        text=text,
+                        language=answer["language"],
+                        duration=answer["duration"],
+                        segments=segments,
+                        boost_left_out=answer.get("boost_left_out", []),
                     )
                 if size > _ONE_DEADLINE_BYTES and (moved or wanted) and connection.timeout:
                     limit.reschedule(clock() + connection.timeout)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from nemotron_client.batch.runner import BatchRunner, progress_bar
 from nemotron_client.cli.connection_arguments import client_arguments
-from nemotron_client.cli.option_arguments import chosen_options
+from nemotron_client.cli.option_arguments import chosen_options, report_left_out
 from nemotron_client.cli.root import report
 from nemotron_client.cli.translation_arguments import translation_settings
 from nemotron_client.manifest import naming
@@ -54,6 +54,7 @@ class Measurement:
         async with AsyncClient(**client_arguments(args)) as client, self._translator:
             recognition = Recognition(client, self._options, translating=bool(target))
             modes = await recognition.modes(args.latency_ms or ([] if args.context else ["offline"]), args.context)
+            report_left_out(recognition.boost_left_out)
             if target:
                 await self._probe_llm()
             check([mode.name for mode in modes])
@@ -67,7 +68,7 @@ class Measurement:
             "version": version("nemotron-asr-triton"),
             "scoring": asdict(self._scorer),
             "settings": {"manifests": list(map(str, args.manifests)), "url": args.url, "prefix": args.prefix}
-            | {"concurrency": args.concurrency, **self._options}
+            | {"concurrency": args.concurrency, **self._options, "boost_left_out": recognition.boost_left_out}
             | {"translation": translation and {k: v for k, v in translation.items() if k not in ("api_key", "url")}},
             "runs": runs,
         }

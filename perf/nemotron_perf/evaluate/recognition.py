@@ -49,6 +49,7 @@ def _name(entry: Entry) -> str:
 class Recognition:
     def __init__(self, client: AsyncClient, options: dict[str, Any], translating: bool) -> None:
         self._client, self._options, self._translating = client, options, translating
+        self.boost_left_out: tuple[str, ...] = ()  # known once the modes are
 
     async def modes(self, latencies: Sequence[int | str], contexts: Sequence[str]) -> list[Mode]:
         """Try each on the server, so that a wrong one fails now and not after the runs before it."""
@@ -103,6 +104,7 @@ class Recognition:
                 modes.append(await self._probe("offline"))
         try:
             async with self._client.stream(**self._options) as stream:
+                self.boost_left_out = stream.terms.boost_left_out
                 return modes + [Mode(f"{latency}ms", latency) for latency in stream.terms.latencies_ms]
         except InvalidArgumentError:
             if not modes:
@@ -111,8 +113,10 @@ class Recognition:
 
     async def _probe(self, latency: int | str | None, context: str | None = None) -> Mode:
         if isinstance(latency, str):
-            await self._client.transcribe(np.zeros(SAMPLE_RATE // 10, np.int16), **self._options)
+            transcript = await self._client.transcribe(np.zeros(SAMPLE_RATE // 10, np.int16), **self._options)
+            self.boost_left_out = transcript.boost_left_out
             return Mode("offline")
         async with self._client.stream(latency_ms=latency, context=context, **self._options) as stream:
+            self.boost_left_out = stream.terms.boost_left_out
             name = "-".join(map(str.strip, context.split(","))) if context else f"{latency}ms"
             return Mode(name, stream.terms.latency_ms, context)

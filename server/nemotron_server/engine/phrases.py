@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from nemotron_client.protocol.errors import InvalidArgumentError
+from nemotron_client.protocol.kinds import split_weight
 from nemotron_client.protocol.options import MAX_PHRASES, Options
 from nemotron_server.engine.vocabulary import Part, Vocabulary, is_punctuation
 
@@ -83,34 +83,41 @@ class PhraseCompiler:
         self._compiled_bytes = 0  # since the cache was last emptied
 
     def compile(self, options: Options) -> Phrases | None:
-        """Return a request's phrases, if it has any. Raises if the model cannot write one that is no mere hint."""
+        """Return a request's phrases, if it has any that the model can write."""
         if not (options.boost or options.boost_hints):
             return None
         return self._cached(options.boost or (), options.boost_hints or (), options.boost_weight or 1.0)
 
+    def left_out(self, options: Options) -> list[str]:
+        """Return the phrases of `boost` that the model cannot write, as they were given."""
+        if not options.boost or self._can_write(_fold(" ".join(options.boost))):  # the usual case, at one go
+            return []
+        return [
+            phrase for phrase in dict.fromkeys(options.boost) if not self._can_write(_plain(split_weight(phrase)[0]))
+        ]
+
+    def _can_write(self, text: str) -> bool:
+        return all(self._spells_bytes and character.isprintable() for character in set(text) - self._alphabet)
+
     def _compile(self, phrases: Sequence[str], hints: Sequence[str], weight: float) -> Phrases | None:
-        listed: dict[str, None] = {}
-        for index, phrase in enumerate([*phrases, *hints]):
-            text = " ".join(_fold(phrase).split())
-            lacking = [c for c in set(text) - self._alphabet if not (self._spells_bytes and c.isprintable())]
-            if not lacking:
-                listed[text] = None
-            elif index < len(phrases):
-                raise InvalidArgumentError(
-                    f"boost has the phrase {phrase!r}, but this model cannot write {min(lacking)!r}; "
-                    "respell the phrase or leave it out"
-                )
-        if not (texts := list(listed)[:MAX_PHRASES]):
+        weights: dict[str, float] = {}
+        for phrase, own_weight in [*map(split_weight, phrases), *((hint, None) for hint in hints)]:
+            if self._can_write(text := _plain(phrase)):
+                weights[text] = own_weight or weights.get(text, weight)
+        if not (texts := list(weights)[:MAX_PHRASES]):
             return None
         # A phrase starts a word, except in scripts without case, many of which put no spaces between words.
-        spelt = _padded([text.encode() for text in [*(f" {t}" for t in texts), *(t for t in texts if _caseless(t[0]))]])
+        unspaced = [text for text in texts if _caseless(text[0])]
+        spelt = _padded([text.encode() for text in [*(f" {text}" for text in texts), *unspaced]])
         hashes, lengths = _prefix_hashes(spelt)[:, 1:], np.count_nonzero(spelt, axis=1)
         whole = ended(hashes[np.arange(len(spelt)), lengths - 1])
         paced, budgets = _allowances(spelt, len(texts))
 
         keys, places = np.unique(key_of(np.concatenate([hashes[spelt > 0], whole])), return_inverse=True)
+        by_row = np.array([weights[text] for text in [*texts, *unspaced]])
+        weighted = np.concatenate([by_row.repeat(lengths) * paced, by_row * budgets[lengths.cumsum() - 1]])
         allowances = np.zeros(len(keys))
-        np.maximum.at(allowances, places, weight * np.concatenate([paced, budgets[lengths.cumsum() - 1]]))
+        np.maximum.at(allowances, places, weighted)
         self._compiled_bytes += keys.nbytes + allowances.nbytes
         if self._compiled_bytes > _CACHED_BYTES:  # the longest list takes a thousand times the room of a usual one
             self._cached.cache_clear()
@@ -132,6 +139,10 @@ def _allowances(texts: NDArray[np.uint8], listed: int) -> tuple[NDArray[np.float
     trust = 1 - _LOSS_PER_TENFOLD * math.log10(max(1, listed / _SHORT_LIST))
     budgets = trust * earned.clip(0, _MAX_BUDGET)[words]
     return np.minimum(budgets, (_FIRST_LETTER + _NEXT_LETTER * (so_far - 1)) * (so_far > 0)), budgets
+
+
+def _plain(phrase: str) -> str:
+    return " ".join(_fold(phrase).split())
 
 
 def _fold(text: str) -> str:

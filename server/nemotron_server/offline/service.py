@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from nemotron_client.protocol.errors import AsrError, Reason, UnavailableError
@@ -51,7 +52,8 @@ class OfflineService:
         self._turns = threading.Semaphore(limits.pieces_in_flight)
         self._listeners = ThreadPoolExecutor(limits.pieces_in_flight)
         self._stopping = False
-        PhraseCompiler(config.pieces).compile(self.settle(Options()))  # a wrong default stops the load
+        self._phrases = PhraseCompiler(config.pieces)
+        self.settle(Options())  # a wrong default stops the load
 
     def settle(self, asked: Options) -> Options:
         """Fill in the defaults, and refuse what cannot be done before any audio is read."""
@@ -90,7 +92,9 @@ class OfflineService:
             ]
         result = combine(tracks, options)
         if rewrite := self._rewriter.prepare(options):
-            return rewrite.transcript(result, lambda: report(result["duration"], result["duration"]))
+            result = rewrite.transcript(result, partial(report, result["duration"], result["duration"]))
+        if left_out := self._phrases.left_out(options):
+            result["boost_left_out"] = left_out
         return result
 
     def stop(self) -> None:

@@ -123,6 +123,8 @@ def _pages(result: WireTranscript) -> deque[UploadAnswer]:
         pages[-1]["segments"].append(segment)
         words += len(segment["words"])
     pages[-1] |= {"language": result["language"], "heard": result["duration"], "duration": result["duration"]}
+    if "boost_left_out" in result:
+        pages[-1]["boost_left_out"] = result["boost_left_out"]
     return pages
 
 

@@ -201,14 +201,17 @@ class StreamPool:
             return self._fail(part.stream_id, error)
 
     def _with_terms(self, result: WireUpdate, stream: Stream) -> WireStart:
-        return {
-            **result,
+        terms: WireStart = {
+            **result,  # type: ignore[typeddict-item]
             "step_ms": stream.step_ms,
             "latency_ms": stream.latency_ms,
             "idle_timeout_ms": round(1000 * self._idle_seconds),
             "latencies_ms": self._latencies,
             "languages": self._prompts,
         }
+        if stream.boost_left_out:
+            terms["boost_left_out"], stream.boost_left_out = stream.boost_left_out, []
+        return terms
 
     def _open(self, options: Options) -> Stream:
         prompt = self._languages.resolve(options.language or "auto")
@@ -224,6 +227,7 @@ class StreamPool:
             )
         if rewrite := self._rewriter.prepare(options):
             stream.hold_text(HeldText(rewrite))
+        stream.boost_left_out = self._recognizer.phrases.left_out(options)
         self._free_slots.pop()
         self._load += self._share(stream)
         return stream

@@ -51,6 +51,7 @@ class Stream:
         if options.channels == "separate":
             raise InvalidArgumentError("a stream has one channel; leave channels out, and open a stream for each")
         self.held_text: HeldText | None = None  # with a text option
+        self.boost_left_out: list[str] = []  # until START is answered
         self.slot = slot  # its row of the decoder's state table and of the encoder's caches
         self._config, self._prompt, self._context = config, prompt, choose_context(config, options)
         self.step_ms = self._context.chunk * FRAME_MS

@@ -51,7 +51,8 @@ def test_a_folder_is_mirrored_past_a_bad_file(url, capsys):
     names = ["out/a.wav.txt", "out/a.MP3.txt", "out/day 2/a.txt", "out/linked/c.txt"]
     assert written == dict.fromkeys(names, f"{offline_text(CLIP.stem)}\n")
     out, err = capsys.readouterr()
-    assert (out, err.count("\n"), err.startswith("nemotron-asr: in/b.wav: ")) == ("", 2, True)
+    assert (out, err.count("\n"), err.startswith("nemotron-asr: in/b.wav: ")) == ("", 3, True)
+    assert "nemotron-asr: 1 of 5 recordings failed: in/b.wav\n" in err
     assert "skipped as not audio or video: 1 " in err
 
 
@@ -90,9 +91,10 @@ def test_a_manifest_gives_each_row_its_part_and_language(server, url, capsys):
     with Client(server("unified").grpc_url) as client:
         expected = client.transcribe(samples_of(CLIP.stem)[16_000:40_000]).text
     assert (cut["offset"], cut["duration"], cut["text"]) == (1, 1.5, expected)
-    broken, empty, gone = err.splitlines()
+    broken, empty, gone, failures = err.splitlines()
     assert "broken.json, line 2: not JSON" in broken and "empty holds no audio" in empty
     assert gone == "nemotron-asr: set/m.jsonl, line 2: set/gone.wav: No such file or directory"
+    assert failures == "nemotron-asr: 1 of 3 recordings failed: set/gone.wav"
 
 
 def test_names_never_clash_leave_the_folder_or_replace_a_manifest():
@@ -123,7 +125,7 @@ def test_it_gives_up_on_a_server_that_is_down(capsys):
         unused.bind(("127.0.0.1", 0))
         url = f"--url=127.0.0.1:{unused.getsockname()[1]}"
         assert main(["transcribe", url, "--retries=0", *[str(CLIP)] * 100]) == 1
-    *failures, last = capsys.readouterr().err.splitlines()
+    *failures, _, last = capsys.readouterr().err.splitlines()
     assert len(failures) < 20 and f"{100 - len(failures)} more recordings were not tried" in last
 
 
@@ -136,6 +138,22 @@ def test_a_terminal_shows_progress_apart_from_the_results(url):
     os.close(terminal)
     assert (done.returncode, done.stdout.decode()) == (0, f"{offline_text(CLIP.stem)}\n" * 2)
     assert "2/2" in shown
+
+
+def test_text_names_its_files_on_a_terminal_or_when_asked(url, capsys, monkeypatch):
+    place("in/a.wav", "in/Zoë.wav")
+    write_manifest("m.json", {"audio_filepath": "in/a.wav", "offset": 0})
+
+    def printed(*arguments):
+        assert main(["transcribe", url, *arguments]) == 0
+        return capsys.readouterr().out
+
+    line = f"{offline_text(CLIP.stem)}\n"
+    named = f"in/Zoë.wav\t{line}in/a.wav\t{line}"
+    assert printed("in") == line * 2
+    assert printed("in", "m.json", "--names") == f"{named}in/a.wav@0.000\t{line}"
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    assert (printed("in"), printed("in", "--no-names"), printed("in/a.wav")) == (named, line * 2, line)
 
 
 def test_a_folders_telephony_and_nameless_files_are_heard_and_the_others_counted(server, tmp_path):
@@ -189,3 +207,7 @@ def test_text_is_utf_8_in_any_locale(url):
         assert not (text := client.transcribe(clip).text).isascii()
     environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert subprocess.check_output([COMMAND, "transcribe", url, clip], env=environment).decode() == f"{text}\n"
+    shutil.copy(clip, "звонок.wav")
+    command = [COMMAND, "transcribe", url, "--names", "звонок.wav", "нет.wav"]
+    done = subprocess.run(command, env=environment, capture_output=True, check=False)
+    assert done.stdout.decode().endswith(f".wav\t{text}\n") and b"1 of 2 recordings failed" in done.stderr

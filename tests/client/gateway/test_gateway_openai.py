@@ -102,7 +102,7 @@ def test_a_prompt_becomes_phrases_to_boost():
         ({"file": b""}, None, "empty|decoded"),
         ({"language": "Klingon"}, None, "use one of"),
         ({"keywords": ["x" * 101]}, None, "boost must be"),
-        ({"keywords": ["東京"], "prompt": "AT&T"}, None, "cannot write"),
+        ({"keywords": ["Liddy:20"]}, None, "weight"),
         ({"extra_body": {"itn": "perhaps"}}, None, "itn must be"),
         ({"response_format": "diarized_json"}, "response_format", "verbose_json"),
         ({"include": ["logprobs"]}, "include", "not supported"),

@@ -11,6 +11,7 @@ import torch
 from nemotron_client import Client
 from nemotron_client.protocol.errors import InvalidArgumentError
 from nemotron_client.protocol.options import Options
+from nemotron_client.protocol.uploads import BLOCK_BYTES
 from nemotron_server.engine import boosting
 from nemotron_server.engine.boosting import BoostedSpan
 from nemotron_server.engine.decoding import Span
@@ -198,21 +199,43 @@ def test_lists_are_compiled_once_and_an_empty_one_is_none():
     assert compiled(recognizer, []) is None
 
 
-@both_heads
-def test_the_server_boosts_each_request_alone_and_refuses_what_it_cannot_write(server, name):
-    def transcribe(phrases):
-        try:
-            return client.transcribe(SPEECH, boost=phrases, boost_weight=WEIGHT).text
-        except InvalidArgumentError as error:
-            return str(error)
+def test_a_phrase_may_have_its_own_weight():
+    compiler = PhraseCompiler(list("\u2581abcdehijlnoty0136:東京"))
 
+    def table(*phrases, weight=None):
+        found = compiler.compile(Options(boost=phrases, boost_weight=weight).checked())
+        return dict(zip(found.keys.tolist(), found.allowances.tolist(), strict=True))
+
+    for written in ("Liddy:2", "Liddy :2.0", "Liddy: 2"):
+        assert table(written) == table(written, weight=0.5) == table("Liddy", weight=2) != table("Liddy")
+    mixed = table("東京:3", "Liddy:2", "Beth", weight=0.5)
+    assert mixed == table("東京", weight=3) | table("Liddy", weight=2) | table("Beth", weight=0.5)
+    assert len(table("John 3:16")) == len(" john 3:16") + 1  # its prefixes, and its end
+    for wrong in ("Liddy:20", "Liddy:0", "Liddy:-1"):
+        with pytest.raises(InvalidArgumentError, match=f"weight, after a colon, is from 0.1 to 3, not '{wrong}'"):
+            table("Beth", wrong)
+
+
+@both_heads
+def test_the_server_boosts_each_request_alone_and_reports_what_it_cannot_write(server, name):
+    def transcribe(phrases, audio=SPEECH):
+        transcript = client.transcribe(audio, boost=phrases, boost_weight=WEIGHT)
+        return transcript.text, transcript.boost_left_out
+
+    def stream(phrases):
+        updates = list(client.transcribe_stream(np.array_split(SPEECH, 2), encoding="pcm_f32le", boost=phrases))
+        return "".join(update.delta for update in updates), [each for u in updates for each in u.boost_left_out]
+
+    phrases, foreign = near_misses(name), ("AT&T", "東京:2")
     with Client(server(name).grpc_url) as client:
-        requests = [None, near_misses(name), ["the", "at&t"], []]
-        plain, boosted, refused, empty = alone = [transcribe(phrases) for phrases in requests]
-        assert at_once(transcribe, requests * 3) == alone * 3
-        assert plain == empty != boosted
-        assert "'at&t', but this model cannot write '&'" in refused
-        with pytest.raises(InvalidArgumentError, match="cannot write '&'"), client.stream(boost=["at&t"]):
-            pass
+        requests = [None, phrases, [*foreign, *phrases, "AT&T"], [], foreign]
+        plain, boosted, mixed, empty, unwritable = alone = [transcribe(each) for each in requests]
+        assert at_once(transcribe, requests * 2) == alone * 2
+        assert plain == empty != boosted and boosted[1] == ()
+        assert (mixed, unwritable) == ((boosted[0], foreign), (plain[0], foreign))
+        assert transcribe(foreign, np.zeros(BLOCK_BYTES // 4 + 1, np.float32)) == ("", foreign)  # an upload
+        assert stream([*foreign, *phrases]) == (stream(phrases)[0], list(foreign))
+        with client.stream(boost=foreign) as opened:
+            assert opened.terms.boost_left_out == foreign
         with pytest.raises(InvalidArgumentError, match=r"boost_weight must be a number from 0\.1 to 3"):
             client.transcribe(SPEECH, boost=["the"], boost_weight=0)

@@ -62,9 +62,10 @@ def test_answers_sent_after_execute_reach_their_own_callers_through_a_drain(repo
         client = StockClient(server)
         alone = [client.transcribe(file)["text"] for file in files]
         assert len(set(alone)) > 6
-        refused = pool.submit(client.transcribe, files[0], boost='["\u4e16\u754c"]')
+        piece = client.api.InferInput("PIECE", [1, 1], "BYTES").set_data_from_numpy(np.array([[b"none"]], object))
+        refused = pool.submit(client.triton.infer, "offline_recognizer", [piece])
         assert [result["text"] for result in at_once(client.transcribe, files * 3)] == alone * 3
-        with pytest.raises(InferenceServerException, match="cannot write"):
+        with pytest.raises(InferenceServerException, match="only audio_frontend"):
             refused.result()
 
         heard, long = pieces_heard(client), pool.submit(client.transcribe, wav(speech(200)))

@@ -18,7 +18,7 @@ def test_refused_streams_keep_little_of_what_they_sent():
     long = 2**20 * " "
     tracemalloc.start()
     for stream_id in range(30):
-        parameters = [{"language": f"{stream_id}{long}"}, {f"{stream_id}{long}": 1}, {"boost": f'["☃{long}"]'}]
+        parameters = [{"language": f"{stream_id}{long}"}, {f"{stream_id}{long}": 1}, {"boost": f'["☃:9{long}"]'}]
         (answer,) = pool.step([Chunk(stream_id, b"", json.dumps(parameters[stream_id % 3]), start=True)])
         assert isinstance(answer, InvalidArgumentError)
     del parameters, answer

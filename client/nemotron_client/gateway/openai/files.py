@@ -7,6 +7,7 @@ from statistics import fmean
 
 from aiohttp import web
 
+from nemotron_client.gateway.backend import left_out_field, left_out_header
 from nemotron_client.gateway.http import BACKEND
 from nemotron_client.gateway.openai.fields import languages, usage
 from nemotron_client.gateway.openai.form import Form, read_form
@@ -25,14 +26,21 @@ async def transcribe(request: web.Request) -> web.Response:
         form, options = await read_form(request, hold)
         chosen = await backend.serving(form.model, "offline")
         transcript = await chosen.client.transcribe(form.file, encoding="file", **options)
+    response = _response(transcript, form)
+    response.headers.update(left_out_header(transcript.boost_left_out))
+    return response
+
+
+def _response(transcript: Transcript, form: Form) -> web.Response:
+    left_out = left_out_field(transcript.boost_left_out)
     if form.stream:
         return web.Response(text=_events(transcript), content_type="text/event-stream")
     match form.response_format:
         case "json":
             details = {"languages": languages(transcript.language), "usage": usage(transcript.duration)}
-            return web.json_response({"text": transcript.text} | details)
+            return web.json_response({"text": transcript.text} | details | left_out)
         case "verbose_json":
-            return web.json_response(_verbose(transcript, form))
+            return web.json_response(_verbose(transcript, form) | left_out)
         case "text":
             return web.Response(text=f"{transcript.text}\n")
         case "srt":

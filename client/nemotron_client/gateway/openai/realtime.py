@@ -6,7 +6,7 @@ from typing import get_args
 
 from aiohttp import web
 
-from nemotron_client.gateway.backend import STREAM_EXTRAS, Backend, extra_options
+from nemotron_client.gateway.backend import STREAM_EXTRAS, Backend, extra_options, left_out_field
 from nemotron_client.gateway.errors import FieldError
 from nemotron_client.gateway.http import BACKEND, error_object, parse_json
 from nemotron_client.gateway.openai.session import Delay, Session, from_beta
@@ -43,6 +43,7 @@ class _Connection:
         self._stream: PausingStream | None = None  # opened by the first settings or audio
         self._unread: asyncio.Queue[PausingStream] = asyncio.Queue()
         self._has_audio = False  # since the last commit
+        self._left_out: tuple[str, ...] = ()
 
     async def run(self, messages: Messages) -> None:
         await self._send_session("created")
@@ -121,6 +122,7 @@ class _Connection:
                 await self._unread.join()
             finally:
                 await old.close()
+        self._left_out = terms.boost_left_out
         self._turns.begin_stream(session.detects, terms.latency_ms)
         self._unread.put_nowait(stream)
         return stream
@@ -140,7 +142,7 @@ class _Connection:
         kind = "transcription_session" if self._beta else "session"
         settings = self._session.as_beta() if self._beta else self._session.model_dump()
         session = {"id": self._id, "object": "realtime.transcription_session"} | settings
-        await self._send({"type": f"{kind}.{change}", "session": session})
+        await self._send({"type": f"{kind}.{change}", "session": session | left_out_field(self._left_out)})
 
     async def _send(self, event: Json) -> None:
         await self._socket.send_json(event | {"event_id": new_id("event")})

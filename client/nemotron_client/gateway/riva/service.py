@@ -1,13 +1,13 @@
 """The calls of RivaSpeechRecognition."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import grpc
 from riva.client.proto import riva_asr_pb2 as messages
 
-from nemotron_client.gateway.backend import Backend
+from nemotron_client.gateway.backend import Backend, left_out_header
 from nemotron_client.gateway.errors import FieldError
 from nemotron_client.gateway.limits import QUIET_SECONDS
 from nemotron_client.gateway.patience import Patience
@@ -20,7 +20,7 @@ from nemotron_client.protocol.errors import AsrError, InvalidArgumentError
 
 Requests = AsyncIterator[Any]
 Send = Callable[[Any], Awaitable[None]]
-Method = Callable[[Backend, Requests, Send], Awaitable[None]]
+Method = Callable[[Backend, Requests, Send], Awaitable[Sequence[str] | None]]  # gives the phrases left out
 
 _KINDS = {
     "streaming": {"type": "online", "streaming": "True"},
@@ -59,7 +59,8 @@ def _handler(backend: Backend, method: Method, request_type: Any) -> Any:
         try:
             backend.access.check_key(dict(context.invocation_metadata()).get("authorization", ""))
             with backend.limits.call():
-                await method(backend, requests, context.write)
+                if left_out := await method(backend, requests, context.write):
+                    context.set_trailing_metadata(tuple(left_out_header(left_out).items()))
         except AsrError as error:
             await context.abort(grpc.StatusCode[error.code], str(error))
 
@@ -68,7 +69,7 @@ def _handler(backend: Backend, method: Method, request_type: Any) -> Any:
     )
 
 
-async def _recognize(backend: Backend, requests: Requests, send: Send) -> None:
+async def _recognize(backend: Backend, requests: Requests, send: Send) -> Sequence[str]:
     request = await _first(requests, _FILE_PATIENCE * backend.limits.idle_seconds)
     config, audio = request.config, request.audio
     options = text_options(config, streaming=False) | audio_options(config, audio)
@@ -78,9 +79,10 @@ async def _recognize(backend: Backend, requests: Requests, send: Send) -> None:
         transcript = await chosen.client.transcribe(audio, **options)
     results = offline_results(transcript, config.enable_word_time_offsets)
     await send(messages.RecognizeResponse(results=results, id=request.id))
+    return transcript.boost_left_out
 
 
-async def _recognize_stream(backend: Backend, requests: Requests, send: Send) -> None:
+async def _recognize_stream(backend: Backend, requests: Requests, send: Send) -> Sequence[str]:
     start = await _first(requests, backend.limits.idle_seconds)
     if not start.HasField("streaming_config"):
         raise InvalidArgumentError("the first message of a stream must be its streaming_config")
@@ -92,10 +94,11 @@ async def _recognize_stream(backend: Backend, requests: Requests, send: Send) ->
         if first.audio_content:
             break
     else:
-        return
+        return ()
     audio = audio_options(config, first.audio_content)
     is_file = audio["encoding"] == "file"
     results = StreamResults(config.enable_word_time_offsets, start.streaming_config.interim_results)
+    left_out: list[str] = []
 
     async def receive(stream: PausingStream) -> None:
         if is_file:
@@ -106,11 +109,13 @@ async def _recognize_stream(backend: Backend, requests: Requests, send: Send) ->
 
     async def report(stream: PausingStream) -> None:
         async for update in stream.updates():
+            left_out[:] = left_out or update.boost_left_out
             for result in results.advance(update):  # one a response, as many clients read only the first
                 await send(messages.StreamingRecognizeResponse(results=[result], id=start.id))
 
     async with PausingStream(backend, options | ({"encoding": "pcm_f32le"} if is_file else audio)) as stream:
         await all_of(receive(stream), report(stream))
+    return left_out
 
 
 async def _describe(backend: Backend, requests: Requests, send: Send) -> None:
