@@ -10,6 +10,7 @@ from nemotron_client.gateway.access import Access
 from nemotron_client.gateway.catalog import Catalog
 from nemotron_client.gateway.errors import FieldError
 from nemotron_client.gateway.limits import Limits
+from nemotron_client.gateway.operations.calls import current_call
 from nemotron_client.protocol.options import Mode, names_for
 from nemotron_client.protocol.results import Terms
 from nemotron_client.sdk.async_client import AsyncClient
@@ -33,7 +34,8 @@ class Backend:
 
     async def serving(self, model: str | None, mode: Mode) -> Self:
         """The same backend, for the checkpoint that a request names."""
-        return replace(self, client=self.client.with_prefix(await self.catalog.prefix_for(model, mode)))
+        current_call().prefix = prefix = await self.catalog.prefix_for(model, mode)
+        return replace(self, client=self.client.with_prefix(prefix))
 
     async def terms(self, **options: Any) -> Terms:
         """Raises if a stream cannot have these options. Asked each time, because the model can be replaced."""

@@ -3,6 +3,7 @@
 import os
 from argparse import ArgumentTypeError, Namespace
 from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from nemotron_client.cli.connection_arguments import add_connection_arguments
@@ -18,6 +19,9 @@ def register(subparsers: Subparsers) -> None:
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add("--port", type=port, default=8080, help="for OpenAI's API and the page (default: %(default)s)")
     add("--riva-port", type=port, default=50051, metavar="PORT", help="for Riva's gRPC (default: %(default)s)")
+    add("--listen-cert", type=Path, metavar="PEM", help="serve TLS on both ports, with this certificate chain")
+    add("--listen-key", type=Path, metavar="PEM", help="its key, if that is in another file")
+    add("--no-access-log", action="store_true", help="do not write a line of JSON to stdout for each call")
 
     add = parser.add_argument_group("access and limits").add_argument
     add(
@@ -32,6 +36,13 @@ def register(subparsers: Subparsers) -> None:
     add("--max-upload-mb", type=partial(count, high=2000), default=1000, metavar="MB", help="default: %(default)s")
     add("--max-buffered-mb", type=count, default=2000, metavar="MB", help="all uploads at once (default: %(default)s)")
     add("--idle-seconds", type=count, default=15, metavar="S", help="for a client that stalls (default: %(default)s)")
+    add(
+        "--drain-seconds",
+        type=partial(count, low=0),
+        default=30,
+        metavar="S",
+        help="for open calls to end after SIGTERM (default: %(default)s)",
+    )
     add_connection_arguments(parser)
     add_translation_arguments(parser, target=False)
     parser.set_defaults(run=_run)

@@ -11,16 +11,19 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from nemotron_client.gateway.backend import Backend
 from nemotron_client.gateway.errors import FieldError
+from nemotron_client.gateway.operations.calls import recorded
 from nemotron_client.protocol.errors import AsrError, InvalidArgumentError
 from nemotron_client.text_files import Json
 
 T = TypeVar("T")
 
 BACKEND = web.AppKey("backend", Backend)
+CALL_ID = web.RequestKey("call_id", str)
 MAX_MESSAGE_BYTES = 21 * 2**20  # OpenAI allows 15 MiB of audio in an event, in base64
 
-# A browser cannot set a WebSocket's headers, so OpenAI's clients offer the key as a subprotocol.
-_KEY_PROTOCOL = "openai-insecure-api-key."
+# A browser cannot set a WebSocket's headers, so OpenAI's clients offer the key as a subprotocol, and NIM's a ticket.
+_KEY_PROTOCOL, _TICKET_PROTOCOL = "openai-insecure-api-key.", "realtime-token."
+_UNRECORDED = ("/health", "/v1/health/", "/metrics", "/page/")
 _STATUSES = {
     "INVALID_ARGUMENT": (400, "invalid_value"),
     "UNAUTHENTICATED": (401, "invalid_api_key"),
@@ -74,21 +77,46 @@ async def answer_errors(request: web.Request, handler: Handler) -> web.StreamRes
         return web.json_response({"error": error_object(problem) | {"code": None}}, status=error.status)
 
 
-def guarded(handler: Handler) -> Handler:
+@web.middleware
+async def record_calls(request: web.Request, handler: Handler) -> web.StreamResponse:
+    route = resource.canonical if (resource := request.match_info.route.resource) else "other"
+    if route.startswith(_UNRECORDED):
+        return await handler(request)
+    with recorded(route, request.headers, request.remote) as call:
+        request[CALL_ID] = call.id
+        try:
+            return await handler(request)
+        except web.HTTPClientError as error:
+            call.status = "NOT_FOUND" if error.status == 404 else InvalidArgumentError.code
+            raise
+
+
+def guarded(handler: Handler, *, takes_tickets: bool = False) -> Handler:
     """Let in only a permitted call, and only while there is room, before its body is read."""
 
     async def checked(request: web.Request) -> web.StreamResponse:
-        backend = request.app[BACKEND]
-        backend.access.check_origin(request.headers.get(hdrs.ORIGIN), request.host)
-        backend.access.check_key(_authorization(request))
-        with backend.limits.call():
+        check_access(request, takes_tickets)
+        with request.app[BACKEND].limits.call():
             return await handler(request)
 
     return checked
 
 
-def _authorization(request: web.Request) -> str:
-    for offered in request.headers.get(hdrs.SEC_WEBSOCKET_PROTOCOL, "").split(","):
-        if (protocol := offered.strip()).startswith(_KEY_PROTOCOL):
-            return f"Bearer {unquote(protocol.removeprefix(_KEY_PROTOCOL))}"
-    return request.headers.get(hdrs.AUTHORIZATION, "")
+def check_access(request: web.Request, takes_tickets: bool = False) -> None:
+    access = request.app[BACKEND].access
+    access.check_origin(request.headers.get(hdrs.ORIGIN), request.host)
+    if takes_tickets and (ticket := offered_ticket(request)):
+        access.check_ticket(ticket)
+    elif key := _offered(request, _KEY_PROTOCOL):
+        access.check_key(f"Bearer {unquote(key)}")
+    else:
+        access.check_key(request.headers.get(hdrs.AUTHORIZATION, ""))
+
+
+def offered_ticket(request: web.Request) -> str | None:
+    return _offered(request, _TICKET_PROTOCOL)
+
+
+def _offered(request: web.Request, start: str) -> str | None:
+    protocols = map(str.strip, request.headers.get(hdrs.SEC_WEBSOCKET_PROTOCOL, "").split(","))
+    return next((protocol.removeprefix(start) for protocol in protocols if protocol.startswith(start)), None)

@@ -20,13 +20,15 @@ from nemotron_client.gateway.app import make_app
 from nemotron_client.gateway.backend import Backend
 from nemotron_client.gateway.catalog import Catalog
 from nemotron_client.gateway.limits import MB, Limits
+from nemotron_client.gateway.operations.calls import current_call, start_access_log
+from nemotron_client.gateway.operations.tls import read_tls
 from nemotron_client.gateway.riva.service import make_server
 from nemotron_client.gateway.tasks import first_of
 from nemotron_client.protocol.errors import InvalidArgumentError
 from nemotron_client.sdk.async_client import AsyncClient
+from nemotron_client.sdk.credentials import as_metadata
 from nemotron_client.translation.translator import AsyncTranslator
 
-_DRAIN_SECONDS = 30
 _CANCEL_SECONDS = 0.1  # aiohttp takes 0 to mean no limit
 
 
@@ -42,8 +44,9 @@ async def _serve(args: Namespace) -> None:
     access = _access(args, ip_address(address).is_loopback)
     limits = Limits(args.max_connections, args.max_upload_mb * MB, args.max_buffered_mb * MB, args.idle_seconds)
     host = f"[{address}]" if ":" in address else address
+    tls = read_tls(args.listen_cert, args.listen_key)
     async with AsyncExitStack() as running:
-        client = await running.enter_async_context(AsyncClient(**client_arguments(args)))
+        client = await running.enter_async_context(_client(args))
         settings = translation_settings(args)
         translator = await running.enter_async_context(AsyncTranslator(settings)) if settings else None
         backend = Backend(client, Catalog(client), access, limits, translator)
@@ -58,23 +61,35 @@ async def _serve(args: Namespace) -> None:
         )
         await runner.setup()
         running.push_async_callback(runner.cleanup)
-        await (site := web.TCPSite(runner, address, args.port, backlog=args.max_connections)).start()
+        await (
+            site := web.TCPSite(runner, address, args.port, ssl_context=tls.http, backlog=args.max_connections)
+        ).start()
 
-        riva, riva_port = make_server(backend, host, args.riva_port)
+        riva, riva_port = make_server(backend, host, args.riva_port, tls.grpc)
         await riva.start()
         running.push_async_callback(riva.stop, None)
 
         signals: asyncio.Queue[None] = asyncio.Queue()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+        if not args.no_access_log:
+            start_access_log()
         gc.freeze()  # or a full collection walks every imported module while chunks wait
-        print(f"ready: http://{host}:{runner.addresses[0][1]}, Riva {host}:{riva_port}", file=sys.stderr)
+        scheme = "https" if tls.http else "http"
+        print(f"ready: {scheme}://{host}:{runner.addresses[0][1]}, Riva {host}:{riva_port}", file=sys.stderr)
 
         await signals.get()
         await site.stop()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_DRAIN_SECONDS):
+            async with asyncio.timeout(args.drain_seconds):
                 await first_of(limits.drain(), signals.get())
+
+
+def _client(args: Namespace) -> AsyncClient:
+    """Each call to the server carries the id and the trace context of the call that it is made for."""
+    arguments = client_arguments(args)
+    fixed = dict(as_metadata(arguments.pop("headers")))
+    return AsyncClient(**arguments, headers=lambda: current_call().headers | fixed)
 
 
 def _resolve(host: str) -> str:

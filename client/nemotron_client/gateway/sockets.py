@@ -5,10 +5,11 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
-from aiohttp import WSMsgType, web
+from aiohttp import WSCloseCode, WSMsgType, web
 
 from nemotron_client.gateway.http import BACKEND, MAX_MESSAGE_BYTES
 from nemotron_client.gateway.limits import MB, QUIET_SECONDS
+from nemotron_client.gateway.operations.calls import current_call
 from nemotron_client.gateway.tasks import Work, first_of
 from nemotron_client.protocol.errors import AsrError
 from nemotron_client.text_files import Json
@@ -37,6 +38,7 @@ async def serve_socket(
                 backlog = _Backlog(hold)
                 await first_of(backlog.fill(socket), talk(backlog, socket))
         except AsrError as error:
+            current_call().failed(error)
             await socket.send_json(failure(error))
             await socket.close(code=_CLOSE_CODES.get(error.code, _CLIENTS_FAULT))
     return socket
@@ -63,6 +65,8 @@ class _Backlog:
                 return
             self._count(sys.getsizeof(message.data))
             self._messages.put_nowait(message.data)
+        if socket.close_code != WSCloseCode.ABNORMAL_CLOSURE:  # the client said goodbye, and need not wait for more
+            current_call().status = current_call().status or "OK"
 
     def _count(self, change: int) -> None:
         self._hold(max(self._bytes + change, _OWN_BYTES) - max(self._bytes, _OWN_BYTES))

@@ -14,7 +14,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from nemotron_client.protocol.errors import AsrError, DeadlineError, InvalidArgumentError, UnavailableError
 from nemotron_client.protocol.options import RETRIES
 from nemotron_client.sdk import wire
-from nemotron_client.sdk.credentials import Headers, Metadata, Tls, as_metadata
+from nemotron_client.sdk.credentials import Headers, Metadata, Tls, as_metadata, request_id
 from nemotron_client.sdk.patience import Patience
 
 T = TypeVar("T")
@@ -81,7 +81,10 @@ class Connection:
         deadline = self.timeout and asyncio.get_running_loop().time() + self.timeout
 
         async def attempt() -> Any:
-            call = getattr(self._stub, method)(request, metadata=self.metadata())
+            metadata = self.metadata()
+            if method == "ModelInfer":
+                request.id = request_id(metadata)
+            call = getattr(self._stub, method)(request, metadata=metadata)
             try:
                 await self.patience.wait(call.code, self.timeout, deadline)  # unlike the call, safe to stop waiting for
                 return await call

@@ -13,6 +13,8 @@ from nemotron_client.protocol.errors import InvalidArgumentError
 Headers = Mapping[str, str] | Callable[[], Mapping[str, str]]
 Metadata = tuple[tuple[str, str], ...]
 
+REQUEST_ID = "x-request-id"  # this header also becomes the id of the call's requests, in Triton's logs and traces
+
 
 @dataclass(frozen=True)
 class Tls:
@@ -49,6 +51,10 @@ class Tls:
 
 def _read(path: str | PathLike[str] | None) -> bytes | None:
     return Path(path).read_text(encoding="utf-8-sig", errors="replace").encode() if path else None
+
+
+def request_id(metadata: Metadata) -> str:
+    return dict(metadata).get(REQUEST_ID, "")
 
 
 def as_metadata(headers: Headers | None) -> Metadata:

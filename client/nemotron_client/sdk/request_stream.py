@@ -11,17 +11,19 @@ from nemotron_client.protocol.options import Parameter
 from nemotron_client.protocol.triton_errors import error_from_text
 from nemotron_client.sdk import wire
 from nemotron_client.sdk.connection import Connection
+from nemotron_client.sdk.credentials import request_id
 
 
 class RequestStream:
     def __init__(self, connection: Connection, model: str) -> None:
         self._connection, self._model, self._metadata = connection, model, connection.metadata()
+        self._request_id = request_id(self._metadata)
         self._requests: asyncio.Queue[Any] = asyncio.Queue()
         self._call = connection.open_stream(self._outgoing(), self._metadata)
         self.sent = self.answered = 0  # an error from the model is an answer, and a lost connection is none
 
     def send(self, audio: bytes, parameters: Mapping[str, Parameter]) -> None:
-        self._requests.put_nowait(wire.build_request(self._model, audio, parameters))
+        self._requests.put_nowait(wire.build_request(self._model, audio, parameters, self._request_id))
         self.sent += 1
 
     async def receive(self, timeout: float | None) -> Any:

@@ -48,9 +48,10 @@ def as_bytes(audio: Audio, encoding: Encoding | None) -> bytes:
     return audio.astype("<i2" if encoding == "pcm_s16le" else "<f4", copy=False).tobytes()
 
 
-def build_request(model: str, audio: bytes, parameters: Mapping[str, Parameter]) -> Any:
+def build_request(model: str, audio: bytes, parameters: Mapping[str, Parameter], request_id: str = "") -> Any:
     return service_pb2.ModelInferRequest(
         model_name=model,
+        id=request_id,
         inputs=[{"name": "AUDIO", "datatype": "UINT8", "shape": [1, len(audio)]}],
         raw_input_contents=[audio],
         outputs=[{"name": "RESULT"}],

@@ -5,16 +5,20 @@ import json
 import re
 import shutil
 import tarfile
+import threading
 from dataclasses import asdict
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.request import urlopen
 
 import pytest
+import requests
 from riva.client import AudioEncoding, RecognitionConfig, StreamingRecognitionConfig
 from riva.client.proto import riva_asr_pb2
 
 from nemotron_client import Checkpoint, Client
 from nemotron_perf.bench.gateway import running_gateway
-from nemotron_server.launcher import Server
+from nemotron_server.launcher import Server, drain
+from support.deploy_tools import wait_for
 from support.gateway_cases import CLIP, FIRST, append, configure, openai_client, riva_client, streamed_text
 from support.nemo_cases import FIXTURES
 
@@ -27,13 +31,34 @@ CHECKPOINTS = {"": checkpoint("unified", "onnx"), "hr_": checkpoint("cached-prom
 
 
 @pytest.fixture(scope="module")
-def both(tmp_path_factory):
+def collector():
+    """Keeps the OpenTelemetry traces that Triton exports."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.traces += self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response_only(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.traces = b""
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def both(tmp_path_factory, collector):
     folder = tmp_path_factory.mktemp("both")
     with tarfile.open(FIXTURES / "format-1.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     shutil.copytree(folder / "cached-prompt-torch", folder / "unified-onnx", dirs_exist_ok=True)
-    with Server.on_free_ports(folder / "unified-onnx") as server:
-        yield server
+    tracing = ["mode=opentelemetry", "level=TIMESTAMPS", "rate=0", "opentelemetry,bsp_schedule_delay=50"]
+    tracing.append(f"opentelemetry,url=http://127.0.0.1:{collector.server_port}/v1/traces")
+    flags = [f"--trace-config={setting}" for setting in tracing]
+    server = Server(folder / "unified-onnx", http_port=0, grpc_port=0, metrics_port=0, flags=flags).__enter__()
+    yield server
+    server.kill()
 
 
 @pytest.fixture(scope="module")
@@ -113,3 +138,38 @@ def test_the_server_names_its_checkpoints_in_its_metrics_and_to_the_sdk(both):
             assert Checkpoint(told["checkpoint"], told["sha256"], None, told["backend"], told["precision"]) == expected
             with Client(both.grpc_url, prefix=prefix) as client:
                 assert client.checkpoint(mode) == expected
+
+
+def test_a_calls_id_and_trace_context_reach_tritons_traces(front, collector):
+    def headers(digit):
+        return {"x-request-id": f"call-{digit}", "traceparent": f"00-{32 * digit}-b7ad6b7169203331-01"}
+
+    with openai_client(front) as client:
+        client.audio.transcriptions.create(model="unified", file=CLIP, extra_headers=headers("1"))
+        with client.realtime.connect(extra_headers=headers("2")) as connection:
+            commit(connection)
+    request = riva_asr_pb2.RecognizeRequest(audio=CLIP.read_bytes())
+    riva_client(front).stub.Recognize(request, metadata=list(headers("3").items()))
+
+    def traced(digit):
+        trace_ids = (32 * digit).encode(), bytes.fromhex(32 * digit)  # in OTLP's JSON, and in its protobuf
+        return f"call-{digit}".encode() in collector.traces and any(each in collector.traces for each in trace_ids)
+
+    wait_for(lambda: all(map(traced, "123")), 20)
+
+
+def test_it_is_ready_only_while_the_server_takes_calls(front, both):
+    """Last, since it stops the server."""
+
+    def status(path="/v1/health/ready"):
+        return requests.get(front.http_url + path).status_code
+
+    assert status() == 200
+    drain.refuse_work(both._scratch)
+    wait_for(lambda: status() == 503, 20)
+    assert requests.get(f"http://{both.http_url}/v2/health/ready").ok  # Triton's own check does not know
+    (both._scratch / "draining").unlink()
+    wait_for(lambda: status() == 200, 20)
+    both.kill()
+    wait_for(lambda: status() == 503, 20)
+    assert status("/v1/health/live") == status("/metrics") == 200

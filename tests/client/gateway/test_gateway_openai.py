@@ -1,6 +1,7 @@
 """The official `openai` package, through the gateway, against the SDK on the same server."""
 
 import json
+import math
 import urllib.error
 import urllib.request
 
@@ -84,6 +85,35 @@ def test_keywords_and_the_writable_part_of_a_prompt_are_boosted(client, sdk):
         ({"prompt": foreign}, plain),
     ]:
         assert transcribe(client, file, extra_body={"boost_weight": 3}, **fields).text == expected
+    words = " ".join(phrases)
+    for hotwords, meant in ((", ".join([foreign, *phrases]), phrases), (words, words.split())):
+        expected = sdk.transcribe(file, boost=meant, boost_weight=3).text
+        assert transcribe(client, file, extra_body={"boost_weight": 3, "hotwords": hotwords}).text == expected != plain
+
+
+def assert_logprobs(logprobs, segments):
+    assert "".join(entry.token for entry in logprobs) == " ".join(segment.text for segment in segments)
+    assert all(bytes(map(int, entry.bytes)).decode() == entry.token for entry in logprobs)
+    confidences = [word.confidence for segment in segments for word in segment.words]
+    assert [math.exp(entry.logprob) for entry in logprobs] == pytest.approx(confidences, abs=2e-4)
+
+
+def test_logprobs_and_faster_whispers_words_hold_the_sdks_confidences(client, sdk):
+    file, own = wav(SPEECH), {"max_segment_ms": 1000}
+    segments = sdk.transcribe(file, **own).segments
+    assert transcribe(client, file, extra_body=own).logprobs is None
+    assert_logprobs(transcribe(client, file, include=["logprobs"], extra_body=own).logprobs, segments)
+    *deltas, done = transcribe(client, file, include=["logprobs"], stream=True, extra_body=own)
+    assert_logprobs(done.logprobs, segments)
+    assert_logprobs([entry for delta in deltas for entry in delta.logprobs], segments)
+
+    theirs = {"word_timestamps": True, "vad_filter": True}
+    verbose = transcribe(client, file, response_format="verbose_json", extra_body=own | theirs)
+    assert [segment.words for segment in verbose.segments] == [
+        [{"word": f" {w.word}", "start": w.start, "end": w.end, "probability": w.confidence} for w in segment.words]
+        for segment in segments
+    ]
+    assert [word.word for word in verbose.words] == verbose.text.split()
 
 
 def test_a_prompt_becomes_phrases_to_boost():
@@ -105,7 +135,8 @@ def test_a_prompt_becomes_phrases_to_boost():
         ({"keywords": ["Liddy:20"]}, None, "weight"),
         ({"extra_body": {"itn": "perhaps"}}, None, "itn must be"),
         ({"response_format": "diarized_json"}, "response_format", "verbose_json"),
-        ({"include": ["logprobs"]}, "include", "not supported"),
+        ({"include": ["logprobs"], "response_format": "text"}, "include", "needs response_format json"),
+        ({"include": ["speakers"]}, "include.0", "logprobs"),
         ({"known_speaker_names": ["agent"]}, "known_speaker_names", "not supported"),
         ({"timestamp_granularities": ["word"]}, "timestamp_granularities", "verbose_json"),
         ({"stream": True, "response_format": "srt"}, "stream", "json or text"),
@@ -203,6 +234,20 @@ def test_realtime_without_detection_makes_an_item_of_each_commit(client, sdk, au
     assert transcripts(events) == [streamed_text(sdk, audio, **options) for audio in (first, second)]
 
 
+@pytest.mark.parametrize("detection", [{"type": "server_vad"}, None], ids=["turns", "commits"])
+def test_realtime_includes_logprobs_once_asked(client, sdk, detection):
+    segments = streamed_segments(sdk, FIRST, sample_rate=24_000, max_segment_ms=1000)
+    assert len(segments) > 1
+    with client.realtime.connect(extra_query={"max_segment_ms": 1000}) as connection:
+        include = ["item.input_audio_transcription.logprobs"]
+        connection.session.update(session={"type": "transcription", "include": include})
+        configure(connection, turn_detection=detection)
+        append(connection, FIRST)
+        connection.input_audio_buffer.commit()
+        for item in [[segment] for segment in segments] if detection else [segments]:
+            assert_logprobs(events_until(connection, COMPLETED)[-1].logprobs, item)
+
+
 def test_realtime_changes_language_within_an_item_and_outlives_bad_events(client, sdk):
     with client.realtime.connect() as connection:
         configure(connection, turn_detection=None, transcription={"language": "en"})
@@ -214,7 +259,7 @@ def test_realtime_changes_language_within_an_item_and_outlives_bad_events(client
             '{"type": "response.create"}': "only transcribes",
             '{"type": "input_audio_buffer.append", "audio": "#"}': "base64",
             '{"type": "session.update", "session": {"type": "realtime"}}': "transcription",
-            '{"type": "session.update", "session": {"include": ["x"]}}': "not supported",
+            '{"type": "session.update", "session": {"include": ["x"]}}': "logprobs",
         }.items():
             connection.send_raw(event)
             assert cause in events_until(connection, "error")[-1].error.message

@@ -1,22 +1,20 @@
 """/v1/audio/transcriptions."""
 
 import json
-import math
 import zlib
+from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 from aiohttp import web
 
 from nemotron_client.gateway.backend import left_out_field, left_out_header
 from nemotron_client.gateway.http import BACKEND
-from nemotron_client.gateway.openai.fields import languages, usage
+from nemotron_client.gateway.openai.fields import languages, logprob, logprobs, usage
 from nemotron_client.gateway.openai.form import Form, read_form
 from nemotron_client.protocol.languages import parse_language
-from nemotron_client.protocol.results import Segment, Transcript
+from nemotron_client.protocol.results import Segment, Transcript, Word
 from nemotron_client.subtitles.formats import to_srt, to_vtt
 from nemotron_client.text_files import Json
-
-_LEAST_CONFIDENCE = 1e-4  # confidences are rounded to this, and 0 has no logarithm
 
 
 async def transcribe(request: web.Request) -> web.Response:
@@ -34,10 +32,11 @@ async def transcribe(request: web.Request) -> web.Response:
 def _response(transcript: Transcript, form: Form) -> web.Response:
     left_out = left_out_field(transcript.boost_left_out)
     if form.stream:
-        return web.Response(text=_events(transcript), content_type="text/event-stream")
+        return web.Response(text=_events(transcript, form), content_type="text/event-stream")
     match form.response_format:
         case "json":
             details = {"languages": languages(transcript.language), "usage": usage(transcript.duration)}
+            details |= _included(form, _words(transcript))
             return web.json_response({"text": transcript.text} | details | left_out)
         case "verbose_json":
             return web.json_response(_verbose(transcript, form) | left_out)
@@ -49,14 +48,24 @@ def _response(transcript: Transcript, form: Form) -> web.Response:
             return web.Response(text=to_vtt(transcript))
 
 
-def _events(transcript: Transcript) -> str:
+def _words(transcript: Transcript) -> Iterator[Word]:
+    return (word for segment in transcript.segments for word in segment.words)
+
+
+def _included(form: Form, words: Iterable[Word], begins_text: bool = True) -> Json:
+    return {"logprobs": logprobs(words, begins_text)} if form.include else {}
+
+
+def _events(transcript: Transcript, form: Form) -> str:
     """The file is recognised offline as ever, which is faster and more accurate than a stream of it would be."""
     events: list[Json] = [
         {"type": "transcript.text.delta", "delta": f" {segment.text}" if index else segment.text}
+        | _included(form, segment.words, begins_text=not index)
         for index, segment in enumerate(transcript.segments)
     ]
     events.append(
         {"type": "transcript.text.done", "text": transcript.text, "languages": languages(transcript.language)}
+        | _included(form, _words(transcript))
     )
     return "".join(f"data: {data}\n\n" for data in (*map(json.dumps, events), "[DONE]"))
 
@@ -72,14 +81,13 @@ def _verbose(transcript: Transcript, form: Form) -> Json:
     }
     granularities = form.timestamp_granularities or ["segment"]
     if "segment" in granularities:
-        result["segments"] = [_segment(*numbered) for numbered in enumerate(transcript.segments)]
-    if "word" in granularities:
-        words = (word for segment in transcript.segments for word in segment.words)
-        result["words"] = [{"word": word.word, "start": word.start, "end": word.end} for word in words]
+        result["segments"] = [_segment(*numbered, form.word_timestamps) for numbered in enumerate(transcript.segments)]
+    if "word" in granularities or form.word_timestamps:
+        result["words"] = [{"word": word.word, "start": word.start, "end": word.end} for word in _words(transcript)]
     return result
 
 
-def _segment(index: int, segment: Segment) -> Json:
+def _segment(index: int, segment: Segment, with_words: bool) -> Json:
     """Whisper's segments each begin with a space, and its clients join them without one."""
     text = segment.text.encode()
     return {
@@ -87,7 +95,7 @@ def _segment(index: int, segment: Segment) -> Json:
         "start": segment.start,
         "end": segment.end,
         "text": f" {segment.text}",
-        "avg_logprob": fmean(math.log(max(word.confidence, _LEAST_CONFIDENCE)) for word in segment.words),
+        "avg_logprob": fmean(map(logprob, segment.words)),
         "compression_ratio": len(text) / len(zlib.compress(text)),
         # Typed clients require these, which only Whisper's decoder has.
         "seek": 0,
@@ -95,4 +103,9 @@ def _segment(index: int, segment: Segment) -> Json:
         "temperature": 0.0,
         "no_speech_prob": 0.0,
         **({} if segment.channel is None else {"channel": segment.channel}),
+        **({"words": list(map(_whisper_word, segment.words))} if with_words else {}),
     }
+
+
+def _whisper_word(word: Word) -> Json:
+    return {"word": f" {word.word}", "start": word.start, "end": word.end, "probability": word.confidence}

@@ -12,14 +12,14 @@ from pydantic import Field, TypeAdapter
 from nemotron_client.gateway.backend import OFFLINE_EXTRAS
 from nemotron_client.gateway.errors import FieldError
 from nemotron_client.gateway.http import BACKEND, parse
-from nemotron_client.gateway.openai.fields import Hints, ServerVad
+from nemotron_client.gateway.openai.fields import MAX_PROMPT_LENGTH, Hints, ServerVad
 from nemotron_client.protocol.errors import InvalidArgumentError
 from nemotron_client.protocol.options import MAX_PHRASES
 from nemotron_client.text_files import Json
 
 _READ_BYTES = 2**18
 _MAX_PARTS = MAX_PHRASES + 100  # each keyword is one
-_LISTS = ("languages", "keywords", "timestamp_granularities")
+_LISTS = ("languages", "keywords", "timestamp_granularities", "include")
 _NAME = re.compile(r"(.*?)(?:\[(\w*)\])?", re.DOTALL)  # name, name[] or name[key]
 
 
@@ -30,6 +30,16 @@ class Form(Hints):
     stream: bool = False
     chunking_strategy: ServerVad = ServerVad()
     temperature: float = Field(default=0, ge=0, le=1)  # decoding always takes the likeliest token
+    include: list[Literal["logprobs"]] | None = None
+    # Servers built on faster-whisper take these three.
+    hotwords: str = Field(default="", max_length=MAX_PROMPT_LENGTH)
+    word_timestamps: bool = False
+    vad_filter: bool = False  # the server finds silence itself, whatever this says
+
+    def _free_text(self) -> str:
+        """Hotwords come with commas between them, or else with spaces."""
+        hotwords = self.hotwords if "," in self.hotwords else "\n".join(self.hotwords.split())
+        return f"{hotwords}\n{super()._free_text()}"
 
 
 _FORM = TypeAdapter(Form)
@@ -49,6 +59,8 @@ async def read_form(request: web.Request, hold: Callable[[int], None]) -> tuple[
     form = parse(_FORM, fields)
     if form.timestamp_granularities and form.response_format != "verbose_json":
         raise FieldError("timestamp_granularities", "needs response_format verbose_json")
+    if form.include and form.response_format != "json":
+        raise FieldError("include", "needs response_format json")
     if form.stream and form.response_format not in ("json", "text"):
         raise FieldError("stream", "needs response_format json or text")
     return form, form.options() | form.chunking_strategy.options() | extras

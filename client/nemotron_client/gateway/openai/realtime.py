@@ -6,13 +6,13 @@ from typing import get_args
 
 from aiohttp import web
 
-from nemotron_client.gateway.backend import STREAM_EXTRAS, Backend, extra_options, left_out_field
+from nemotron_client.gateway.backend import Backend, left_out_field
 from nemotron_client.gateway.errors import FieldError
-from nemotron_client.gateway.http import BACKEND, error_object, parse_json
+from nemotron_client.gateway.http import error_object, parse_json
 from nemotron_client.gateway.openai.session import Delay, Session, from_beta
 from nemotron_client.gateway.openai.turns import Turns, new_id
 from nemotron_client.gateway.pausing_stream import PausingStream
-from nemotron_client.gateway.sockets import Messages, serve_socket
+from nemotron_client.gateway.sockets import Messages
 from nemotron_client.gateway.tasks import first_of
 from nemotron_client.protocol.errors import AsrError, InvalidArgumentError
 from nemotron_client.text_files import Json
@@ -20,20 +20,7 @@ from nemotron_client.text_files import Json
 _MAX_SETTINGS = 2**18  # they are kept for as long as the session lasts
 
 
-async def connect(request: web.Request) -> web.WebSocketResponse:
-    query = {name: value for name, value in request.query.items() if name not in ("model", "intent")}
-    extras = extra_options(query, STREAM_EXTRAS)
-    beta = "realtime=v1" in request.headers.get("OpenAI-Beta", "")
-    return await serve_socket(
-        request,
-        lambda messages, socket: _Connection(
-            socket, request.app[BACKEND], extras, beta, request.query.get("model")
-        ).run(messages),
-        _error_event,
-    )
-
-
-class _Connection:
+class Connection:
     def __init__(
         self, socket: web.WebSocketResponse, backend: Backend, extras: Json, beta: bool, model: str | None
     ) -> None:
@@ -45,8 +32,10 @@ class _Connection:
         self._has_audio = False  # since the last commit
         self._left_out: tuple[str, ...] = ()
 
-    async def run(self, messages: Messages) -> None:
+    async def greet(self) -> None:
         await self._send_session("created")
+
+    async def run(self, messages: Messages) -> None:
         try:
             await first_of(self._receive(messages), self._report())
         finally:
@@ -59,7 +48,7 @@ class _Connection:
             try:
                 await self._handle(event := parse_json(message), len(message))
             except FieldError as error:  # the event changed nothing, and the session goes on
-                await self._socket.send_json(_error_event(error, event.get("event_id")))
+                await self._socket.send_json(error_event(error, event.get("event_id")))
 
     async def _report(self) -> None:
         while True:
@@ -71,7 +60,7 @@ class _Connection:
     async def _handle(self, event: Json, size: int) -> None:
         match event.get("type"):
             case "input_audio_buffer.append":
-                audio = _audio(event)
+                audio = audio_of(event)
                 self._has_audio |= bool(audio)
                 await (self._stream or await self._open(self._session)).push(audio)
             case "input_audio_buffer.commit":
@@ -88,16 +77,11 @@ class _Connection:
                 self._turns.expect("clear")
                 await stream.finalize()
             case "session.update" | "transcription_session.update" as kind:
-                if not isinstance(changes := event.get("session"), dict):
-                    raise FieldError("session", "must be an object")
-                if size > _MAX_SETTINGS:
-                    raise FieldError("session", f"must be at most {_MAX_SETTINGS} characters of JSON")
+                changes = settings_of(event, size)
                 self._beta = kind == "transcription_session.update"
                 await self._update(self._session.updated(from_beta(changes) if self._beta else changes))
             case other:
-                raise FieldError(
-                    "type", f"{other!r:.60} is not supported; this server only transcribes", "invalid_event"
-                )
+                raise unsupported(other)
 
     async def _update(self, session: Session) -> None:
         same_checkpoint = (await self._serving(session)).client.prefix == self._backend.client.prefix
@@ -106,7 +90,7 @@ class _Connection:
                 await self._open(session)
             except InvalidArgumentError as error:
                 raise FieldError("session", str(error)) from None
-        self._session = session
+        self._session, self._turns.with_logprobs = session, bool(session.include)
         await self._send_session("updated")
 
     async def _open(self, session: Session) -> PausingStream:
@@ -148,12 +132,24 @@ class _Connection:
         await self._socket.send_json(event | {"event_id": new_id("event")})
 
 
-def _audio(event: Json) -> bytes:
+def unsupported(kind: object) -> FieldError:
+    return FieldError("type", f"{kind!r:.60} is not supported; this server only transcribes", "invalid_event")
+
+
+def settings_of(event: Json, size: int) -> Json:
+    if not isinstance(changes := event.get("session"), dict):
+        raise FieldError("session", "must be an object")
+    if size > _MAX_SETTINGS:
+        raise FieldError("session", f"must be at most {_MAX_SETTINGS} characters of JSON")
+    return changes
+
+
+def audio_of(event: Json) -> bytes:
     try:
         return base64.b64decode(event["audio"], validate=True)
     except (KeyError, TypeError, ValueError):
         raise FieldError("audio", "must be base64 text") from None
 
 
-def _error_event(error: AsrError, cause: object = None) -> Json:
+def error_event(error: AsrError, cause: object = None) -> Json:
     return {"type": "error", "event_id": new_id("event"), "error": error_object(error) | {"event_id": cause}}

@@ -4,7 +4,6 @@ from typing import Literal, Self
 
 from pydantic import Field, TypeAdapter
 
-from nemotron_client.gateway.errors import FieldError
 from nemotron_client.gateway.http import Fields, parse
 from nemotron_client.gateway.openai.fields import Hints, ServerVad
 from nemotron_client.text_files import Json
@@ -53,13 +52,11 @@ class Audio(Fields):
 class Session(Fields):
     type: Literal["transcription"] = "transcription"
     audio: Audio = Audio()
-    include: list[str] | None = None
+    include: list[Literal["item.input_audio_transcription.logprobs"]] | None = None
 
     def updated(self, changes: Json) -> Self:
         """What `changes` leaves out stays as it is, except that a format is replaced whole."""
         given = parse(_SESSION, changes, "session")
-        if given.include:
-            raise FieldError("session.include", "log probabilities are not supported")
         old, new = self.audio.input, given.audio.input
         changed = {name: getattr(new, name) for name in new.model_fields_set}
         for name in changed.keys() & {"transcription", "turn_detection"}:
@@ -70,7 +67,8 @@ class Session(Fields):
                 changed[name] = getattr(old, name).model_copy(update=update)
         if new.transcription and new.transcription.model in _MODELS_WITHOUT_VAD:
             changed.setdefault("turn_detection", None)
-        return self.model_copy(update={"audio": Audio(input=old.model_copy(update=changed))})
+        include = given.include if "include" in given.model_fields_set else self.include
+        return self.model_copy(update={"audio": Audio(input=old.model_copy(update=changed)), "include": include})
 
     def options(self) -> Json:
         chosen = self.audio.input
@@ -98,6 +96,7 @@ class Session(Fields):
             "input_audio_format": _BETA_FORMATS[self.audio.input.format.type],
             "input_audio_transcription": chosen["transcription"],
             "turn_detection": chosen["turn_detection"],
+            "include": self.include,
         }
 
 
@@ -110,4 +109,4 @@ def from_beta(changes: Json) -> Json:
     if "format" in chosen:
         types = (new for new, old in _BETA_FORMATS.items() if old == chosen["format"])
         chosen["format"] = {"type": next(types, chosen["format"])}
-    return {"include": chosen.pop("include", None), "audio": {"input": chosen}}
+    return ({"include": chosen.pop("include")} if "include" in chosen else {}) | {"audio": {"input": chosen}}

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from nemotron_client.gateway.openai.fields import languages, usage
-from nemotron_client.protocol.results import Segment, Update
+from nemotron_client.gateway.openai.fields import languages, logprobs, usage
+from nemotron_client.protocol.results import Segment, Update, Word
 from nemotron_client.sdk.open_segment import open_text, without_late_marks
 from nemotron_client.text_files import Json
 
@@ -25,6 +25,7 @@ class _Item:
     text: str = ""  # all that has been sent
     end: float | None = None  # known once it is committed
     previous_id: str | None = None
+    words: list[Word] = field(default_factory=list)  # of its closed segments, if log-probabilities are wanted
 
 
 class Turns:
@@ -34,6 +35,7 @@ class Turns:
     """
 
     def __init__(self) -> None:
+        self.with_logprobs = False
         self._reasons: deque[Reason] = deque()
         self._item: _Item | None = None
         self._previous_id: str | None = None
@@ -60,6 +62,7 @@ class Turns:
             yield from self._follow_segments(update, segments)
         elif reason != "clear":
             yield from self._follow_deltas(update)
+            self._keep_words(segments)
         self._heard = self._origin + update.audio_end
 
         if reason == "commit" and not (self._detects and segments):
@@ -73,6 +76,7 @@ class Turns:
     def _follow_segments(self, update: Update, segments: list[Segment]) -> Iterator[Json]:
         for segment in segments:
             yield from self._write_turn(segment.text, self._origin + segment.start)
+            self._keep_words([segment])
             yield from self._stop(self._origin + segment.end)
             yield from self._complete(update.language)
         self._open_text = open_text(self._open_text, update)
@@ -89,6 +93,10 @@ class Turns:
             space = " " * bool(self._item and self._stream_is_new)
             self._item, self._stream_is_new = self._item or _Item(self._last_end), False
             yield from self._write(space + delta)
+
+    def _keep_words(self, segments: list[Segment]) -> None:
+        if self.with_logprobs and self._item:
+            self._item.words += (word for segment in segments for word in segment.words)
 
     def _write_turn(self, text: str, start: float) -> Iterator[Json]:
         if not self._item:
@@ -122,6 +130,7 @@ class Turns:
             transcript=self._item.text,
             languages=languages(language),
             usage=usage(self._item.end - self._item.start),
+            **({"logprobs": logprobs(self._item.words)} if self.with_logprobs else {}),
         )
         yield self._item_event("conversation.item.done", self._item.text)
         self._item, self._carried = None, ""

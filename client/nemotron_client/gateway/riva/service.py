@@ -2,7 +2,8 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import grpc
 from riva.client.proto import riva_asr_pb2 as messages
@@ -10,6 +11,7 @@ from riva.client.proto import riva_asr_pb2 as messages
 from nemotron_client.gateway.backend import Backend, left_out_header
 from nemotron_client.gateway.errors import FieldError
 from nemotron_client.gateway.limits import QUIET_SECONDS
+from nemotron_client.gateway.operations.calls import recorded
 from nemotron_client.gateway.patience import Patience
 from nemotron_client.gateway.pausing_stream import PausingStream
 from nemotron_client.gateway.riva.config import audio_options, text_options
@@ -17,7 +19,10 @@ from nemotron_client.gateway.riva.container import push_decoded
 from nemotron_client.gateway.riva.results import StreamResults, offline_results
 from nemotron_client.gateway.tasks import all_of
 from nemotron_client.protocol.errors import AsrError, InvalidArgumentError
+from nemotron_client.sdk.credentials import REQUEST_ID
+from nemotron_client.text_files import Json
 
+T = TypeVar("T")
 Requests = AsyncIterator[Any]
 Send = Callable[[Any], Awaitable[None]]
 Method = Callable[[Backend, Requests, Send], Awaitable[Sequence[str] | None]]  # gives the phrases left out
@@ -29,7 +34,7 @@ _KINDS = {
 _FILE_PATIENCE = 20  # times the usual: a file is one message, and gRPC does not tell how much of one has come
 
 
-def make_server(backend: Backend, host: str, port: int) -> tuple[Any, int]:
+def make_server(backend: Backend, host: str, port: int, credentials: Any) -> tuple[Any, int]:
     """Return a server to start, and its port."""
     options = {
         "grpc.max_receive_message_length": backend.limits.max_upload_bytes,
@@ -42,25 +47,32 @@ def make_server(backend: Backend, host: str, port: int) -> tuple[Any, int]:
     server = grpc.aio.server(options=list(options.items()))
     service = messages.DESCRIPTOR.services_by_name["RivaSpeechRecognition"]
     handlers = {
-        name: _handler(backend, method, getattr(messages, service.methods_by_name[name].input_type.name))
+        name: _handler(backend, name, method, getattr(messages, service.methods_by_name[name].input_type.name))
         for name, method in _METHODS.items()
     }
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
     try:
-        return server, server.add_insecure_port(f"{host}:{port}")
+        address = f"{host}:{port}"
+        return server, server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(
+            address
+        )
     except RuntimeError:
         raise AsrError(f"cannot listen on {host}:{port}; is it in use? Choose another --riva-port") from None
 
 
-def _handler(backend: Backend, method: Method, request_type: Any) -> Any:
+def _handler(backend: Backend, name: str, method: Method, request_type: Any) -> Any:
     """On the wire any call is a stream. Served as one, it is let in or refused before its audio is read."""
 
     async def handle(requests: Requests, context: Any) -> None:
+        headers = dict(context.invocation_metadata())
+        peer = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")  # from ipv6:[::1]:PORT
         try:
-            backend.access.check_key(dict(context.invocation_metadata()).get("authorization", ""))
-            with backend.limits.call():
-                if left_out := await method(backend, requests, context.write):
-                    context.set_trailing_metadata(tuple(left_out_header(left_out).items()))
+            with recorded(name, headers, peer) as call:
+                context.set_trailing_metadata([(REQUEST_ID, call.id)])
+                backend.access.check_key(headers.get("authorization", ""))
+                with backend.limits.call():
+                    if left_out := await method(backend, requests, context.write):
+                        context.set_trailing_metadata([(REQUEST_ID, call.id), *left_out_header(left_out).items()])
         except AsrError as error:
             await context.abort(grpc.StatusCode[error.code], str(error))
 
@@ -82,12 +94,16 @@ async def _recognize(backend: Backend, requests: Requests, send: Send) -> Sequen
     return transcript.boost_left_out
 
 
-async def _recognize_stream(backend: Backend, requests: Requests, send: Send) -> Sequence[str]:
+async def recognize_stream(
+    backend: Backend, requests: Requests, send: Send, extras: Json | None = None
+) -> Sequence[str]:
+    """`extras` are options of the SDK's, besides those in the config."""
     start = await _first(requests, backend.limits.idle_seconds)
     if not start.HasField("streaming_config"):
         raise InvalidArgumentError("the first message of a stream must be its streaming_config")
     config = start.streaming_config.config
-    options, backend = text_options(config, streaming=True), await backend.serving(config.model, "streaming")
+    options = (extras or {}) | text_options(config, streaming=True)
+    backend = await backend.serving(config.model, "streaming")
     # Whether the audio is a file or raw samples shows only in its first bytes.
     async for first in requests:
         _forces_end(first)
@@ -102,9 +118,9 @@ async def _recognize_stream(backend: Backend, requests: Requests, send: Send) ->
 
     async def receive(stream: PausingStream) -> None:
         if is_file:
-            await push_decoded(_file_chunks(_with(first, requests)), stream)
+            await push_decoded(_file_chunks(prepended(first, requests)), stream)
         else:
-            await _push_samples(_with(first, requests), stream)
+            await _push_samples(prepended(first, requests), stream)
         await stream.end()
 
     async def report(stream: PausingStream) -> None:
@@ -141,10 +157,10 @@ async def _first(requests: Requests, seconds: float) -> Any:
     return request
 
 
-async def _with(first: Any, requests: Requests) -> Requests:
+async def prepended(first: T, rest: AsyncIterator[T]) -> AsyncIterator[T]:
     yield first
-    async for request in requests:
-        yield request
+    async for first in rest:  # under the same name, so that a large first message is not kept
+        yield first
 
 
 async def _push_samples(requests: Requests, stream: PausingStream) -> None:
@@ -174,6 +190,6 @@ def _forces_end(request: Any) -> bool:
 
 _METHODS: dict[str, Method] = {
     "Recognize": _recognize,
-    "StreamingRecognize": _recognize_stream,
+    "StreamingRecognize": recognize_stream,
     "GetRivaSpeechRecognitionConfig": _describe,
 }

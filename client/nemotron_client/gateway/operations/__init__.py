@@ -1,0 +1,1 @@
+"""What an operator needs of a gateway: health checks, metrics, a record of its calls, and TLS."""
