@@ -37,6 +37,7 @@ class Source:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.name, self.config, self.sha256 = checkpoint.name, checkpoint.config, checkpoint.sha256
+        self.revision = checkpoint.revision
         self.window, self.filters = checkpoint.tensors[WINDOW], checkpoint.tensors[FILTERS][0]
         self.weights: dict[str, Tensor] = fold(checkpoint)
 
@@ -107,7 +108,7 @@ def write_bundle(
     `rivals` are the bundles written so far, if export is choosing among backends. Asked for by name, the torch backend
     must run all its kernels.
     """
-    bundle = Bundle(path, source.name, backend, precision, source.config, source.sha256)
+    bundle = Bundle(path, source.name, backend, precision, source.config, source.sha256, revision=source.revision)
     weights = source.weights_for(precision)
     try:
         bundle.save(source.window, source.filters, source.reference)

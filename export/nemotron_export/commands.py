@@ -22,6 +22,7 @@ def register(subparsers: Subparsers) -> None:
         default=DEFAULT_MODEL,
         help="a hub name, a .nemo file or a transformers folder (default: %(default)s)",
     )
+    parser.add_argument("--revision", help="the branch, tag or commit of a hub model (default: its main branch)")
     parser.add_argument("-o", "--output", metavar="REPO", type=Path, required=True, help="the repository to write to")
     parser.add_argument(
         "--backend",
@@ -96,7 +97,7 @@ def _export(args: Namespace) -> None:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the staged files are removed
     plan = Plan(args.modes, args.prefix, args.max_streams, args.layout == "native", args.python_env)
-    export(args.model, args.output, args.backend, args.precision, plan, args.languages)
+    export(args.model, args.output, args.backend, args.precision, plan, args.languages, args.revision)
 
 
 def _build(args: Namespace) -> None:

@@ -44,13 +44,14 @@ def export(
     precision: Precision | Literal["auto"] = "auto",
     plan: Plan = _BOTH_MODES,
     languages: Sequence[str] | None = None,
+    revision: str | None = None,
 ) -> None:
     """Write `model` into `repository`. Whatever is there stays as it is until the new models have been verified."""
     plan.check_target(repository)
     candidates = list(_candidates(backend, precision, plan.native))
     with staging(repository) as staged:
         with step(f"Reading {model}"):
-            source = Source(read_checkpoint(model, languages))
+            source = Source(read_checkpoint(model, languages, revision))
         if plan.native and source.config.cache_aware:
             raise ExportError(
                 f"{source.name} is cache-aware, and the native layout would copy every stream's caches to the "
@@ -61,7 +62,8 @@ def export(
             record_capacity(bundle, device)
         plan.write_models(staged, bundle, device)
         plan.publish(staged, repository)
-    say(f"Exported {source.name} to {repository} ({bundle.backend}, {bundle.precision}, {device.type})")
+    at = f" at {source.revision}" if source.revision else ""
+    say(f"Exported {source.name}{at} to {repository} ({bundle.backend}, {bundle.precision}, {device.type})")
 
 
 def build(repository: Path, if_missing: bool = False) -> None:

@@ -1,5 +1,6 @@
 """Checkpoints are read whole, safely, or not at all."""
 
+import hashlib
 import io
 import json
 import re
@@ -11,10 +12,14 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
+from nemotron_client import Checkpoint
+from nemotron_client.cli import main
 from nemotron_export.checkpoints import read_checkpoint
-from nemotron_export.errors import CheckpointError
+from nemotron_export.errors import CheckpointError, HubError
+from nemotron_export.repository.plan import find_bundles
 from support.nemo_cases import FIXTURES
 
 
@@ -132,6 +137,33 @@ def test_a_truncated_archive_is_an_error(tmp_path, size):
 def test_a_missing_file_is_not_looked_for_on_the_hub():
     with pytest.raises(CheckpointError, match="does not exist"):
         read_checkpoint("models/absent.nemo")
+
+
+def test_a_hub_revision_is_exported_and_recorded(tmp_path, monkeypatch):
+    """The hub's own client, offline, on a cache that holds two commits of one model."""
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    old, new, model = 40 * "a", 40 * "b", tmp_path / "models--team--asr"
+    (model / "refs").mkdir(parents=True)
+    for reference, commit in (("v1", old), ("main", new)):
+        (model / "refs" / reference).write_text(commit)
+        (model / "snapshots" / commit).mkdir(parents=True)
+    shutil.copy(FIXTURES / "tdt.nemo", model / "snapshots" / old)
+    shutil.copytree(FIXTURES / "cached-transformers", model / "snapshots" / new, dirs_exist_ok=True)
+
+    for revision, commit in ((None, new), (old, old)):
+        checkpoint = read_checkpoint("team/asr", revision=revision)
+        assert (checkpoint.revision, checkpoint.config.cache_aware) == (commit, commit == new)
+    with pytest.raises(HubError, match="team/asr at v2"):
+        read_checkpoint("team/asr", revision="v2")
+    with pytest.raises(CheckpointError, match="only for a hub name"):
+        read_checkpoint(str(FIXTURES / "tdt.nemo"), revision="v1")
+
+    monkeypatch.setattr("signal.signal", lambda number, handler: handler)  # the command's would outlive this test
+    flags = ["--revision=v1", "--backend=torch", "--precision=fp32", "--modes=offline"]
+    assert main(["export", "team/asr", "-o", str(tmp_path / "repository"), *flags]) == 0
+    sha256 = hashlib.sha256((FIXTURES / "tdt.nemo").read_bytes()).hexdigest()
+    assert find_bundles(tmp_path / "repository")[0].checkpoint == Checkpoint("team/asr", sha256, old, "torch", "fp32")
 
 
 def test_a_fine_tune_chooses_its_languages():

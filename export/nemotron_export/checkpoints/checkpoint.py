@@ -18,6 +18,7 @@ class Checkpoint:
     config: ModelConfig
     tensors: dict[str, Tensor]  # fp32, under NeMo's names
     sha256: dict[str, str] = field(default_factory=dict)  # of the files that held them, by name
+    revision: str | None = None  # the hub's commit
 
     def __post_init__(self) -> None:
         expected = tensor_shapes(self.config)

@@ -7,18 +7,19 @@ from huggingface_hub import snapshot_download
 from nemotron_export.errors import HubError
 
 
-def fetch(name: str) -> Path:
-    """Return the model's transformers folder if it has one, else its .nemo file."""
+def fetch(name: str, revision: str | None) -> tuple[Path, str]:
+    """Return the model's transformers folder if it has one, else its .nemo file, and the commit that it is from."""
     try:
-        folder = Path(snapshot_download(name, allow_patterns=["*.json", "model*.safetensors"]))
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=["*.json", "model*.safetensors"]))
+        commit = folder.name  # as the cache names its snapshots
         if (folder / "config.json").exists() and any(folder.glob("model*.safetensors")):
-            return folder
-        archives = list(Path(snapshot_download(name, allow_patterns=["*.nemo"])).glob("*.nemo"))
+            return folder, commit
+        archives = list(Path(snapshot_download(name, revision=commit, allow_patterns=["*.nemo"])).glob("*.nemo"))
     except Exception as error:  # the hub's client lets through the errors of whichever HTTP library it uses
         reason = next((line for line in str(error).splitlines() if line.strip()), type(error).__name__)
-        raise HubError(f"cannot download {name}: {reason}") from None
+        raise HubError(f"cannot download {name}{f' at {revision}' if revision else ''}: {reason}") from None
     if len(archives) != 1:
         raise HubError(
             f"{name} has no model.safetensors and {len(archives)} .nemo files; download one and pass its path"
         )
-    return archives[0]
+    return archives[0], commit
