@@ -2,10 +2,13 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
+from typing import Any
 
 from matplotlib.figure import Figure
+
+from nemotron_client import Checkpoint
 
 _STYLE = """
 body{font:15px system-ui;max-width:70em;margin:2em auto;padding:0 1em}div{overflow-x:auto}img{max-width:100%}
@@ -32,3 +35,8 @@ def image(figure: Figure, description: str) -> str:
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=110)
     return f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}">'
+
+
+def checkpoint_of(result: Mapping[str, Any]) -> str | None:
+    """A result that version 0.1.0 wrote or served names none."""
+    return str(Checkpoint.from_wire(served)) if (served := result.get("checkpoint")) else None

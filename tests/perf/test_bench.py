@@ -1,5 +1,6 @@
 """`nemotron-asr bench` against a real server, and the arithmetic behind its verdicts."""
 
+import hashlib
 import json
 import shutil
 from collections import Counter
@@ -19,6 +20,7 @@ from nemotron_perf.load.offline import Answered, offline_throughput, throughput
 from nemotron_perf.load.paced import judge, paced_run
 from nemotron_perf.load.target import Target
 from support.client_cases import CLIPS
+from support.nemo_cases import FIXTURES
 
 ROW = '{"audio_filepath": "clip.wav"}'
 
@@ -41,7 +43,13 @@ def bench(cached, manifest, tmp_path):
     def run(name, *arguments):
         output = tmp_path / f"{name}.json"
         assert cli.main(["bench", name, str(manifest), "--url", cached.grpc_url, "-o", str(output), *arguments]) == 0
-        return json.loads(output.read_text())
+        result, sha256 = (
+            json.loads(output.read_text()),
+            hashlib.sha256((FIXTURES / "cached.nemo").read_bytes()).hexdigest(),
+        )
+        served = {"name": "cached", "sha256": sha256, "revision": None, "backend": "torch", "precision": "fp32"}
+        assert result["checkpoint"] == served
+        return result
 
     return run
 
@@ -170,7 +178,10 @@ def test_offline_sweep_and_its_report(bench, cached, tmp_path):
 
     page = tmp_path / "report.html"
     assert cli.main(["bench", "report", str(tmp_path / "offline.json"), "-o", str(page)]) == 0
-    assert "&lt;b&gt;tiny" in page.read_text() and page.read_text().count("data:image/png") == 1
+    assert (
+        "&lt;b&gt;tiny; cached (torch, fp32, sha256 " in page.read_text()
+        and page.read_text().count("data:image/png") == 1
+    )
 
 
 def test_report_refuses_other_files(manifest, tmp_path, capsys):

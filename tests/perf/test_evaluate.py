@@ -1,5 +1,6 @@
 """`nemotron-asr evaluate` against the real server, with NeMo's transcripts as the references."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -12,6 +13,7 @@ import pytest
 from nemotron_client.cli import main
 from nemotron_perf.bench.audio import wav_file
 from support.client_cases import CLIPS, offline_text, streaming_case
+from support.nemo_cases import FIXTURES
 from support.scripted_llm import ScriptedLlm
 
 CLIP = "en-young-man"
@@ -130,6 +132,9 @@ def test_every_latency_and_the_report(evaluate, streamed, tmp_path):
     ]
     assert source.startswith("data:image/png") and "script" not in dict(tags) and "del" in dict(tags)
     assert markup in text
+    sha256 = hashlib.sha256((FIXTURES / "unified.nemo").read_bytes()).hexdigest()
+    served = {"name": "unified", "sha256": sha256, "revision": None, "backend": "onnx", "precision": "fp32"}
+    assert result["checkpoint"] == served and f"unified (onnx, fp32, sha256 {sha256[:12]})" in "".join(text)
 
     by_latency, by_context = evaluate([streamed], "--latency-ms=560", "--context=70,2,5")[1]["runs"]
     assert by_latency["wer"] == by_context["wer"] == 0 and 0 < by_latency["stability"] <= 100

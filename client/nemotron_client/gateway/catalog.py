@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 _FRESH_SECONDS = 1.0  # models come and go while the server runs
 _ANSWER_SECONDS = 5.0
+_ENDINGS = ("", "_offline", "_streaming")
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,12 @@ class Model:
     id: str  # as listed
     prefix: str
     modes: tuple[Mode, ...]
-    checkpoint: Checkpoint | None  # unknown if the model runs on a release that cannot describe itself
+    checkpoint: Checkpoint | None  # unknown if the model runs on version 0.1.0
 
     def answers_to(self, name: str) -> bool:
         own = self.checkpoint.name if self.checkpoint else self.id
         names = (own, own.rpartition("/")[2], self.prefix, *(f"{self.prefix}asr{end}" for end in _ENDINGS))
         return name.casefold() in map(str.casefold, names)
-
-
-_ENDINGS = ("", "_offline", "_streaming")
 
 
 class Recent(Generic[T]):
@@ -97,14 +95,14 @@ class Catalog:
     async def _checkpoint(self, prefix: str, mode: Mode) -> Checkpoint | None:
         try:
             return await self._describe(prefix, mode)
-        except InvalidArgumentError:
+        except InvalidArgumentError:  # it has just been unloaded, or it only has a name like ours
             return None
         except AsrError:
             if prefix in self._known:  # one model's trouble must not keep calls from the others
                 return self._known[prefix]
             raise
 
-    async def _describe(self, prefix: str, mode: Mode) -> Checkpoint:
+    async def _describe(self, prefix: str, mode: Mode) -> Checkpoint | None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_ANSWER_SECONDS):
                 return await self._client.with_prefix(prefix).checkpoint(mode)
@@ -116,5 +114,6 @@ class Catalog:
         with suppress(AsrError, TimeoutError):
             async with asyncio.timeout(_ANSWER_SECONDS):
                 modes = (await self._prefixes()).get(default, ())
-                return any(await asyncio.gather(*(self._describe(default, mode) for mode in modes)))
+                await asyncio.gather(*(self._describe(default, mode) for mode in modes))
+                return bool(modes)
         return False

@@ -15,6 +15,9 @@ class Checkpoint:
     backend: str
     precision: str
 
+    def __str__(self) -> str:
+        return f"{self.name} ({self.backend}, {self.precision}, sha256 {self.sha256 or 'unknown':.12})"
+
     @classmethod
     def from_wire(cls, result: Mapping[str, Any]) -> Self:
         return cls(**{each.name: result[each.name] for each in fields(cls)})

@@ -68,11 +68,16 @@ class AsyncClient:
                 found[prefix] = (*found.get(prefix, ()), mode)
         return found
 
-    async def checkpoint(self, mode: Mode = "offline") -> Checkpoint:
-        """Ask the model of this mode what it serves. That takes no stream, so a full server answers too."""
+    async def checkpoint(self, mode: Mode = "offline") -> Checkpoint | None:
+        """Ask the model of this mode what it serves; one of version 0.1.0 cannot say. A full server answers too."""
         parameters: dict[str, Parameter] = {DESCRIBE: True} | (whole_sequence() if mode == "streaming" else {})
         request = wire.build_request(f"{self.prefix}asr_{mode}", b"", parameters)
-        return Checkpoint.from_wire(await self._connection.infer(request))
+        try:
+            return Checkpoint.from_wire(await self._connection.infer(request))
+        except InvalidArgumentError as error:
+            if DESCRIBE not in str(error):
+                raise
+            return None
 
     async def transcribe(
         self, audio: AudioInput, *, progress: Progress | None = None, **options: Unpack[OfflineOptions]

@@ -69,7 +69,7 @@ class Client:
     def close(self) -> None:
         wait(self._client.close(), self._loop)
 
-    def checkpoint(self, mode: Mode = "offline") -> Checkpoint:
+    def checkpoint(self, mode: Mode = "offline") -> Checkpoint | None:
         return wait(self._client.checkpoint(mode), self._loop)
 
     def transcribe(

@@ -148,6 +148,8 @@ def run(args: argparse.Namespace) -> None:
         raise InvalidArgumentError("give --manifest; only a cache-aware model's step against NeMo is timed without one")
     clips = read_clips(args.manifest, sys.maxsize)[:: args.every] if args.manifest else []
     threads = torch.get_num_threads()
+    for repository in args.repositories:
+        print(f"{repository}: {find_bundles(repository)[0].checkpoint}")
     with ExitStack() as running:
         nemo = args.nemo_python and running.enter_context(nemo_process(args.nemo_python, args.checkpoint, threads))
         if clips:

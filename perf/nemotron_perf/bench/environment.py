@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from contextlib import suppress
+from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,12 @@ def versions() -> dict[str, str]:
         with suppress(PackageNotFoundError):
             found[package] = version(package)
     return found
+
+
+def checkpoint(target: Target, offline: bool) -> dict[str, Any] | None:
+    with target.client(_TIMEOUT_SECONDS) as client:
+        served = client.checkpoint("offline" if offline else "streaming")
+    return served and asdict(served)
 
 
 def server_description(target: Target) -> dict[str, Any]:

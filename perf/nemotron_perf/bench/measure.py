@@ -44,6 +44,7 @@ def run(args: Namespace) -> None:
     result = {
         "measurement": args.measurement,
         "label": args.label,
+        "checkpoint": environment.checkpoint(target, offline=args.measurement in ("offline", "interfaces")),
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "hardware": hardware,
         "versions": versions,

@@ -27,7 +27,7 @@ _PLOTS = {
     "streaming": Plot("latency_ms", "streams", "p{}_ms", "Streams", "Chunk latency (ms)"),
     "trials": Plot("latency_ms", "streams", "chunk_ms.p{}", "Streams", "Chunk latency (ms)"),
 }
-_DESCRIPTIONS = ("hardware", "versions", "server", "audio", "settings")
+_DESCRIPTIONS = ("checkpoint", "hardware", "versions", "server", "audio", "settings")
 
 
 def write_report(results: Sequence[Path], output: Path) -> None:
@@ -45,12 +45,12 @@ def write_report(results: Sequence[Path], output: Path) -> None:
 def _section(result: dict[str, Any]) -> str:
     hardware = result["hardware"]
     machine = ", ".join([*(gpu["name"] for gpu in hardware["gpus"]), f"{hardware['cores']} cores of {hardware['cpu']}"])
-    summary = "; ".join(filter(None, [result["label"], machine, result["time"]]))
+    summary = "; ".join(filter(None, [result["label"], page.checkpoint_of(result), machine, result["time"]]))
     parts = [f"<h2>{escape(result['measurement'].capitalize())}</h2><p>{escape(summary)}</p>"]
     for name, rows in result["tables"].items():
         parts += [f"<h3>{escape(name.capitalize())}</h3>"] * (len(result["tables"]) > 1)
         parts += [_image(_PLOTS[name], rows) if name in _PLOTS else "", page.table(cells(rows))]
-    facts = [[name, str(value)] for name, value in flatten({key: result[key] for key in _DESCRIPTIONS}).items()]
+    facts = [[name, str(value)] for name, value in flatten({key: result.get(key) for key in _DESCRIPTIONS}).items()]
     parts.append(f"<details><summary>Measured on</summary>{page.table([['name', 'value'], *facts])}</details>")
     return "\n".join(parts)
 

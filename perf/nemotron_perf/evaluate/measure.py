@@ -57,6 +57,7 @@ class Measurement:
             report_left_out(recognition.boost_left_out)
             if target:
                 await self._probe_llm()
+            checkpoint = await client.checkpoint("streaming" if modes[0].latency_ms else "offline")
             check([mode.name for mode in modes])
             runs = [await self._run(recognition, mode) for mode in modes]
         translation = target and {"target": str(target)} | asdict(self._translator.settings)
@@ -64,6 +65,7 @@ class Measurement:
             "wer": runs[0]["wer"],
             "cer": runs[0]["cer"],
             "failed": sum(run["failed"] for run in runs),
+            "checkpoint": checkpoint and asdict(checkpoint),
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "version": version("nemotron-asr-triton"),
             "scoring": asdict(self._scorer),

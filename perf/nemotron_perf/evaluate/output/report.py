@@ -22,7 +22,8 @@ section{max-width:100%}article:target{background:#ffc}"""
 def html_report(result: Json) -> str:
     runs = result["runs"]
     parts = [page.head("nemotron-asr evaluation", _STYLE)]
-    parts.append(_paragraph(f"{', '.join(result['settings']['manifests'])}; {result['time']}"))
+    summary = page.checkpoint_of(result), ", ".join(result["settings"]["manifests"]), result["time"]
+    parts.append(_paragraph("; ".join(filter(None, summary))))
     if result["failed"]:
         parts.append('<p class="error">Some clips failed. Their missing words count as deleted; they are listed below.')
     for index, (title, rows) in enumerate(score_tables(result).items()):
@@ -43,7 +44,7 @@ def html_report(result: Json) -> str:
     for index, (run, clips) in enumerate(zip(runs, ranked, strict=True)):
         shown = [_clip(clip, _anchor(index, rank)) for rank, clip in enumerate(clips) if _is_shown(clip, rank)]
         parts.append(_listing(f"{run['name']}: clips", shown, sum(map(_differs, clips)), opened=index == 0))
-    facts = flatten({key: result[key] for key in ("version", "scoring", "settings")})
+    facts = flatten({key: result.get(key) for key in ("checkpoint", "version", "scoring", "settings")})
     table = page.table([["name", "value"], *([name, str(value)] for name, value in facts.items())])
     return "\n".join([*parts, f"<details><summary>Settings</summary>{table}</details>"])
 
