@@ -34,5 +34,25 @@ services:
       start_period: 1h
     restart: unless-stopped
 
+  # Starts with --profile gateway, and needs NEMOTRON_GATEWAY_API_KEY.
+  gateway:
+    profiles: [gateway]
+    image: nemotron-asr
+    pull_policy: never
+    depends_on:
+      server: { condition: service_healthy }
+    entrypoint: [nemotron-asr, gateway, --host=0.0.0.0, "--url=server:8001", --drain-seconds=120]
+    stop_grace_period: 150s
+    environment: [NEMOTRON_GATEWAY_API_KEY]
+    # Apart from LISTEN, so that the gateway can be published while the server is not.
+    ports:
+      - ${GATEWAY_LISTEN:-127.0.0.1}:8080:8080
+      - ${GATEWAY_LISTEN:-127.0.0.1}:50051:50051
+    healthcheck:
+      test: [CMD, python3, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/v1/health/ready')"]
+      interval: 10s
+      timeout: 10s
+    restart: unless-stopped
+
 volumes:
   data:

@@ -68,6 +68,29 @@ service:
   type: ClusterIP
   annotations: {}
 
+# OpenAI's, Riva's and NIM's APIs and the captions page, at NAME-gateway:8080 and :50051. It needs no GPU.
+gateway:
+  enabled: false
+  # A secret whose api-key is the key that clients must send. Set it, or allowUnauthenticated.
+  apiKeySecret: ""
+  allowUnauthenticated: false
+  # A kubernetes.io/tls secret, for both ports. With monitoring, it needs ca.crt, and a certificate for NAME-gateway.
+  tlsSecret: ""
+  # If the balancer has TLS: a secret with its ca.crt, and for verifyClients a client's tls.crt and tls.key.
+  # The balancer's certificate must be for NAME, or else give --server-name in flags.
+  balancerSecret: ""
+  # More flags for `nemotron-asr gateway`, such as --allow-origin=https://app.example.com.
+  flags: []
+  # Each is one process, so it uses one core. Memory includes the 2 GB of uploads that it may hold.
+  replicas: 2
+  resources:
+    requests: { cpu: "1", memory: 3Gi }
+  nodeSelector: {}
+  tolerations: []
+  service:
+    type: ClusterIP
+    annotations: {}
+
 # Needs nemotron_asr_occupancy in the custom metrics API, as prometheus-adapter's default rules provide.
 autoscaling:
   enabled: false
