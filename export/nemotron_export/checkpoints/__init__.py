@@ -15,7 +15,7 @@ def read_checkpoint(model: str, languages: Sequence[str] | None = None, revision
     `revision` is a branch, tag or commit on the hub.
     """
     # Imported here because seeded checkpoints are made on hosts that have none of these readers' libraries.
-    from nemotron_export.checkpoints.hub import fetch
+    from nemotron_export.checkpoints.hub import commit_of, fetch
     from nemotron_export.checkpoints.nemo_format import read_nemo
     from nemotron_export.checkpoints.transformers_format import read_transformers, weight_files
 
@@ -25,7 +25,8 @@ def read_checkpoint(model: str, languages: Sequence[str] | None = None, revision
             raise CheckpointError(f"{model} is on this machine, and --revision is only for a hub name")
         name = path.resolve().name.removesuffix(".nemo")
     elif model.count("/") == 1 and not model.startswith(("/", ".")) and not model.endswith(".nemo"):
-        name, (path, commit) = model, fetch(model, revision)
+        name, path = model, fetch(model, revision)
+        commit = commit_of(path)
     else:
         raise CheckpointError(f"{model} does not exist; give a .nemo file, a transformers folder or a hub name")
     read, files = (read_transformers, weight_files(path)) if path.is_dir() else (read_nemo, [path])

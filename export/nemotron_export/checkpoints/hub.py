@@ -7,14 +7,15 @@ from huggingface_hub import snapshot_download
 from nemotron_export.errors import HubError
 
 
-def fetch(name: str, revision: str | None) -> tuple[Path, str]:
-    """Return the model's transformers folder if it has one, else its .nemo file, and the commit that it is from."""
+def fetch(name: str, revision: str | None = None) -> Path:
+    """Return the model's transformers folder if it has one, else its .nemo file."""
     try:
         folder = Path(snapshot_download(name, revision=revision, allow_patterns=["*.json", "model*.safetensors"]))
-        commit = folder.name  # as the cache names its snapshots
         if (folder / "config.json").exists() and any(folder.glob("model*.safetensors")):
-            return folder, commit
-        archives = list(Path(snapshot_download(name, revision=commit, allow_patterns=["*.nemo"])).glob("*.nemo"))
+            return folder
+        archives = list(
+            Path(snapshot_download(name, revision=commit_of(folder), allow_patterns=["*.nemo"])).glob("*.nemo")
+        )
     except Exception as error:  # the hub's client lets through the errors of whichever HTTP library it uses
         reason = next((line for line in str(error).splitlines() if line.strip()), type(error).__name__)
         raise HubError(f"cannot download {name}{f' at {revision}' if revision else ''}: {reason}") from None
@@ -22,4 +23,9 @@ def fetch(name: str, revision: str | None) -> tuple[Path, str]:
         raise HubError(
             f"{name} has no model.safetensors and {len(archives)} .nemo files; download one and pass its path"
         )
-    return archives[0], commit
+    return archives[0]
+
+
+def commit_of(fetched: Path) -> str:
+    """The cache names a snapshot's folder after its commit."""
+    return (fetched if fetched.is_dir() else fetched.parent).name

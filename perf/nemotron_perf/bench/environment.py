@@ -58,7 +58,7 @@ def versions() -> dict[str, str]:
 def checkpoint(target: Target, offline: bool) -> dict[str, Any] | None:
     with target.client(_TIMEOUT_SECONDS) as client:
         served = client.checkpoint("offline" if offline else "streaming")
-    return served and asdict(served)
+    return asdict(served) if served else None
 
 
 def server_description(target: Target) -> dict[str, Any]:

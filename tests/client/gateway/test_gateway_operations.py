@@ -97,6 +97,12 @@ def test_every_api_works_over_tls_and_is_logged_under_its_id(secure, sdk):
     assert [secure.line("call-2")[name] for name in ("route", "peer", "status")] == ["Recognize", "127.0.0.1", "OK"]
 
 
+def test_openais_blocking_client_never_hangs_in_the_handshake(secure):
+    for _ in range(50):
+        with realtime(secure, "again") as connection:
+            assert connection.recv().type == "session.created"
+
+
 def test_the_log_tells_a_failure_and_holds_nothing_that_was_said_or_written(secure):
     text = transcribe(secure, prompt="Secret", extra_headers={"X-Request-Id": 'no "Secret" id'}).text
     with pytest.raises(openai.BadRequestError, match="Secret") as refused:

@@ -23,4 +23,6 @@ def read_tls(certificate: Path | None, key: Path | None) -> ServerTls:
     _, private, chain = Tls(certificate=certificate, key=key).read()
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(certificate, key)
+    # OpenAI's blocking Realtime client hangs in its handshake if TLS 1.3's session tickets come just as it writes.
+    context.num_tickets = 0
     return ServerTls(context, grpc.ssl_server_credentials([(private, chain)]))
