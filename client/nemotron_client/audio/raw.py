@@ -5,7 +5,7 @@ from functools import cache
 import av
 import numpy as np
 
-from nemotron_client.audio.samples import Resampler, Samples, checked_level, from_pcm16
+from nemotron_client.audio.samples import Bytes, Resampler, Samples, checked_level, from_pcm16
 from nemotron_client.protocol.options import SAMPLE_BYTES, SAMPLE_RATE, Encoding, default_sample_rate
 
 
@@ -17,18 +17,19 @@ class RawAudio:
         self._resampler: Resampler | None = None
         self._split_sample = b""
 
-    def seconds(self, data: bytes) -> float:
+    def seconds(self, data: Bytes) -> float:
         return len(data) // self.sample_bytes / self.sample_rate
 
-    def check(self, data: bytes) -> None:
+    def check(self, data: Bytes) -> None:
         """Raise if `push` would refuse `data`, whole or in parts."""
         if self._encoding == "pcm_f32le":
             data = self._split_sample + data
             checked_level(np.frombuffer(data, "<f4", len(data) // self.sample_bytes))
 
-    def push(self, data: bytes) -> Samples:
+    def push(self, data: Bytes) -> Samples:
         """Return the samples that `data` completes. A chunk that is refused changes nothing."""
-        data = self._split_sample + data
+        if self._split_sample:
+            data = self._split_sample + data
         count = len(data) // self.sample_bytes
         if self._encoding == "pcm_s16le":
             samples = from_pcm16(data, count)
@@ -36,7 +37,7 @@ class RawAudio:
             samples = checked_level(np.frombuffer(data, "<f4", count))
         else:
             samples = _g711_table(self._encoding)[np.frombuffer(data, np.uint8)]
-        self._split_sample = data[count * self.sample_bytes :]
+        self._split_sample = bytes(data[count * self.sample_bytes :])
         if self.sample_rate == SAMPLE_RATE or not count:
             return samples
         frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")

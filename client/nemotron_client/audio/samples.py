@@ -8,6 +8,7 @@ from nemotron_client.protocol.errors import InvalidArgumentError
 from nemotron_client.protocol.options import SAMPLE_RATE
 
 Samples = NDArray[np.float32]
+Bytes = bytes | memoryview
 
 _MAX_LEVEL = 16  # lossy codecs and hot mixes pass 1.0; integers cast to float pass this
 
@@ -29,7 +30,7 @@ class Resampler:
         return np.concatenate(pieces or [np.empty(0, np.float32)]).reshape(-1, self._channels)
 
 
-def from_pcm16(data: bytes, count: int) -> Samples:
+def from_pcm16(data: Bytes, count: int) -> Samples:
     return np.multiply(np.frombuffer(data, "<i2", count), 1 / 32768, dtype=np.float32)
 
 

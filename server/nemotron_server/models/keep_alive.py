@@ -17,7 +17,7 @@ _REQUEST_ID = "nemotron-asr-keep-alive"
 _AT_ONCE = 16
 
 
-def is_keep_alive(request: Request, audio: bytes) -> bool:
+def is_keep_alive(request: Request, audio: memoryview) -> bool:
     return len(audio) == 1 and bool(request.request_id() == _REQUEST_ID)
 
 

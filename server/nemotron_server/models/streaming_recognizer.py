@@ -68,7 +68,8 @@ class TritonPythonModel:
 
 def _chunk(request: Request) -> Chunk | None:
     """Each call to a request costs about a microsecond, which thousands of streams feel."""
-    flags, audio = request.flags(), request.inputs()[0].as_numpy().tobytes()
+    # Triton has copied the audio out of its shared memory, so a backlog can keep this view.
+    flags, audio = request.flags(), request.inputs()[0].as_numpy().ravel().data
     if is_keep_alive(request, audio):
         return None
     start = bool(flags and flags & pb_utils.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START)

@@ -5,6 +5,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from nemotron_client.audio.samples import Bytes
 from nemotron_client.protocol.errors import AsrError, InvalidArgumentError, Reason, UnavailableError
 from nemotron_client.protocol.options import SAMPLE_RATE, Options, asks_to_finalize, parse_parameters
 from nemotron_client.protocol.results import WireStart, WireUpdate
@@ -33,7 +34,7 @@ _FAILED = AsrError("this stream failed on an earlier chunk; start a new one", Re
 
 class Chunk(NamedTuple):
     stream_id: StreamId
-    audio: bytes
+    audio: Bytes
     parameters: str = "{}"  # JSON, as Triton gives it
     start: bool = False
     end: bool = False
@@ -44,7 +45,7 @@ class Part(NamedTuple):
 
     stream_id: StreamId
     stream: Stream
-    audio: bytes
+    audio: Bytes
     start: bool
     last: bool  # of its utterance
     end: bool

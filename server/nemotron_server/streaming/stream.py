@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nemotron_client.audio.raw import RawAudio
+from nemotron_client.audio.samples import Bytes
 from nemotron_client.protocol.errors import InvalidArgumentError
 from nemotron_client.protocol.options import MAX_CHUNK_SECONDS, SAMPLE_BYTES, SAMPLE_RATE, Options
 from nemotron_client.protocol.results import WireUpdate
@@ -73,13 +74,13 @@ class Stream:
         # A cache-aware model was trained to stream, and its windows hold no earlier sound to hear again.
         self._listener = Listener(self._job, timeline, self._vocabulary, self._recovers and not config.cache_aware)
 
-    def check(self, data: bytes) -> None:
+    def check(self, data: Bytes) -> None:
         """Raise if this cannot be the next chunk."""
         if (seconds := self._audio.seconds(data)) > MAX_CHUNK_SECONDS:
             raise InvalidArgumentError(f"a chunk holds at most {MAX_CHUNK_SECONDS} s, not {seconds:.2f}; split it")
         self._audio.check(data)
 
-    def feed(self, data: bytes, last: bool) -> Step:
+    def feed(self, data: Bytes, last: bool) -> Step:
         """Take a checked chunk, or the next part of one. `last` ends the utterance; another may follow it."""
         samples = self._audio.push(data)
         if last:

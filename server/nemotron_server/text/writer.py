@@ -1,6 +1,7 @@
 """Tokens to text, timed words and segments, a few at a time."""
 
 import codecs
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,13 +49,15 @@ class TranscriptWriter:
 
     def add(self, tokens: Tokens, origin: int, powers: Sequence[float] = ()) -> None:
         """Append tokens whose frame 0 begins at sample `origin`. With each frame's power, silence closes segments."""
-        heard = 0
+        heard, all_parts = 0, self._vocabulary.parts
+        # A gap that is too short for an endpoint can be listened to along with the next, unless a mute must move it.
+        short_gap = -math.inf if IN_WORD in powers else self._endpoint
         for token, frame, duration, confidence in zip(*tokens[:4], strict=True) if tokens.ids else ():  # often none
-            if powers and heard < frame:
+            start = origin + frame * FRAME_SAMPLES
+            if start - self._last_token_end >= short_gap and powers and heard < frame:
                 self._listen(powers[heard:frame], origin + heard * FRAME_SAMPLES)
                 heard = frame
-            start = origin + frame * FRAME_SAMPLES
-            if not (parts := self._vocabulary.parts[token]) and token in self._vocabulary.languages:
+            if not (parts := all_parts[token]) and token in self._vocabulary.languages:
                 self.language, self._space = self._vocabulary.languages[token], False  # NeMo strips the space with it
             for after_space, text, punctuation in parts:
                 if after_space:
