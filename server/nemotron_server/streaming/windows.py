@@ -51,7 +51,9 @@ class Windows(ABC):
         """Keep what is still needed in a new buffer with room to spare. Windows already cut still see the old one."""
         keep_from = max(self._kept_from, self.decoded - self._reach_back)
         rest = self._audio(keep_from, self.received)
-        self._kept_from, self._kept = keep_from, np.empty(len(rest) + incoming + _ROOM_SAMPLES, np.float32)
+        # One size from the start, so that the allocator can give each stream the buffer that another has just left.
+        usual = self._reach_back + self._right + self._chunk + _ROOM_SAMPLES
+        self._kept_from, self._kept = keep_from, np.empty(max(usual, len(rest) + incoming), np.float32)
         self._kept[: len(rest)] = rest
 
     def _audio(self, start: int, end: int) -> Samples:
