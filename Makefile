@@ -8,7 +8,7 @@ EXTRAS ?= $(or $(file < .venv/extras),$(DEFAULT_EXTRAS))
 BIN := .venv/bin
 ANALYZER := .venv/perf_analyzer
 
-.PHONY: setup test test-real soak lint keywords demo perf gpu-check gpu-kit gpu-rehearsal fixtures FORCE
+.PHONY: setup test test-real test-agents soak lint keywords demo perf gpu-check gpu-kit gpu-rehearsal fixtures FORCE
 .DELETE_ON_ERROR:
 
 setup: .venv/installed $(BIN)/perf_analyzer .venv/numpy2
@@ -21,6 +21,14 @@ test-real: setup build/nemo/standin.nemo
 
 build/nemo/standin.nemo: | .venv-reference/installed
 	.venv-reference/bin/python tests/reference/convert_v3.py build/nemo
+
+test-agents: setup .venv-agents/installed
+	$(BIN)/pytest -m agents tests/agents $(ARGS)
+
+.venv-agents/installed: tests/agents/requirements.txt
+	$(HOST_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -r $<
+	touch $@
 
 soak: setup
 	SOAK_STREAMS=1000 SOAK_SECONDS=600 $(BIN)/pytest -s tests/server/streaming/test_soak.py $(ARGS)
