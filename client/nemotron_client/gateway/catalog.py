@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 _FRESH_SECONDS = 1.0  # models come and go while the server runs
 _ANSWER_SECONDS = 5.0
+_REMEMBERED_NAMES = 100
 _ENDINGS = ("", "_offline", "_streaming")
 
 
@@ -50,6 +51,9 @@ class Recent(Generic[T]):
         except AsrError as error:
             raise error.with_message(str(error)) from None  # a shared traceback would keep every caller's audio
 
+    def expire(self) -> None:
+        self._fresh_until = 0
+
     def _answered(self, task: asyncio.Task[T]) -> None:
         failed = task.cancelled() or task.exception()
         self._fresh_until = 0 if failed else time.monotonic() + _FRESH_SECONDS
@@ -61,13 +65,20 @@ class Catalog:
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
         self._known: dict[str, Checkpoint] = {}
+        self._names: set[int] = set()  # hashes of those that requests have given
         self._prefixes, self.models = Recent(self._list), Recent(self._describe_all)
         self.ready = Recent(self._is_ready)
 
     async def prefix_for(self, name: str | None, mode: Mode) -> str:
         """A name that is none of the server's, such as whisper-1, means the default."""
         default = self._client.prefix
-        if not name or (await self._prefixes()).keys() <= {default}:
+        if not name:
+            return default
+        if hash(name) not in self._names:  # it may be that of a model that has only just been loaded
+            self._names = (self._names if len(self._names) < _REMEMBERED_NAMES else set()) | {hash(name)}
+            self._prefixes.expire()
+            self.models.expire()
+        if (await self._prefixes()).keys() <= {default}:
             return default
         named = [model for model in await self.models() if model.answers_to(name)]
         return next((model.prefix for model in (*(each for each in named if mode in each.modes), *named)), default)

@@ -185,6 +185,7 @@ def test_a_client_that_vanishes_frees_its_stream(gateway, server):
             while True:
                 last = held.enter_context(client.stream())
         assert full.value.reason is Reason.STREAMS_FULL
+        assert urllib.request.urlopen(f"{gateway.http_url}/v1/health/ready").status == 200  # full, and still ready
         with open_socket(gateway) as refused:
             refused.send(update)
             with pytest.raises(websockets.ConnectionClosedError, match="1013"):

@@ -18,7 +18,7 @@ from riva.client.proto import riva_asr_pb2
 from nemotron_client import Checkpoint, Client
 from nemotron_perf.bench.gateway import running_gateway
 from nemotron_server.launcher import Server, drain
-from support.deploy_tools import wait_for
+from support.deploy_tools import free_port, nginx, wait_for
 from support.gateway_cases import CLIP, FIRST, append, configure, openai_client, riva_client, streamed_text
 from support.nemo_cases import FIXTURES
 
@@ -28,6 +28,20 @@ def checkpoint(name, backend):
 
 
 CHECKPOINTS = {"": checkpoint("unified", "onnx"), "hr_": checkpoint("cached-prompt", "torch")}
+NO_STATISTICS = """
+pid nginx.pid;
+events {}
+http {
+  access_log off;
+  client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fast; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
+  server {
+    listen 127.0.0.1:%d;
+    http2 on;
+    location ~ ModelStatistics { return 403; }
+    location / { grpc_pass %s; }
+  }
+}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +69,7 @@ def both(tmp_path_factory, collector):
     shutil.copytree(folder / "cached-prompt-torch", folder / "unified-onnx", dirs_exist_ok=True)
     tracing = ["mode=opentelemetry", "level=TIMESTAMPS", "rate=0", "opentelemetry,bsp_schedule_delay=50"]
     tracing.append(f"opentelemetry,url=http://127.0.0.1:{collector.server_port}/v1/traces")
-    flags = [f"--trace-config={setting}" for setting in tracing]
+    flags = ["--model-control-mode=explicit", "--load-model=*", *(f"--trace-config={setting}" for setting in tracing)]
     server = Server(folder / "unified-onnx", http_port=0, grpc_port=0, metrics_port=0, flags=flags).__enter__()
     yield server
     server.kill()
@@ -138,6 +152,30 @@ def test_the_server_names_its_checkpoints_in_its_metrics_and_to_the_sdk(both):
             assert Checkpoint(told["checkpoint"], told["sha256"], None, told["backend"], told["precision"]) == expected
             with Client(both.grpc_url, prefix=prefix) as client:
                 assert client.checkpoint(mode) == expected
+
+
+def test_a_model_can_be_named_as_soon_as_it_is_loaded_even_if_its_checkpoint_is_listed_already(front, both, texts):
+    shutil.copytree(both._repository / "hr_asr_offline", both._repository / "v2_asr_offline")
+    model = f"http://{both.http_url}/v2/repository/models/v2_asr_offline"
+    with openai_client(front) as client:
+        assert len(client.models.list().data) == 2
+        requests.post(f"{model}/load").raise_for_status()
+        assert client.audio.transcriptions.create(model="v2_asr", file=CLIP).text == texts["hr_"][0]
+        *_, last = client.models.list()
+        assert (last.id, last.modes, last.checkpoint) == ("v2_asr", ["offline"], asdict(CHECKPOINTS["hr_"]))
+        requests.post(f"{model}/unload").raise_for_status()
+        wait_for(lambda: len(client.models.list().data) == 2, 20)
+
+
+def test_a_gateway_that_may_not_list_the_models_serves_its_default(both, texts, tmp_path):
+    port = free_port()
+    with (
+        nginx(NO_STATISTICS % (port, both.grpc_url), tmp_path, port),
+        running_gateway(f"--url=127.0.0.1:{port}", "--prefix=hr_") as gateway,
+        openai_client(gateway) as client,
+    ):
+        assert [model.id for model in client.models.list()] == ["cached-prompt"]
+        assert client.audio.transcriptions.create(model="whisper-1", file=CLIP).text == texts["hr_"][0]
 
 
 def test_a_calls_id_and_trace_context_reach_tritons_traces(front, collector):
