@@ -65,7 +65,7 @@ class _Backlog:
                 return
             self._count(sys.getsizeof(message.data))
             self._messages.put_nowait(message.data)
-        if socket.close_code != WSCloseCode.ABNORMAL_CLOSURE:  # the client said goodbye, and need not wait for more
+        if socket.close_code != WSCloseCode.ABNORMAL_CLOSURE:  # a proper close, even if the clean-up is then cancelled
             current_call().status = current_call().status or "OK"
 
     def _count(self, change: int) -> None:

@@ -97,6 +97,7 @@ def test_boosted_words_and_a_prompt_are_boosted(gateway, sdk):
         ({"input_audio_params": {"num_channels": 2}}, "mono"),
         ({"endpointing_config": {"start_history": 100}}, "stop_history"),
         ({"recognition_config": {"custom_configuration": "a"}}, "pair"),
+        ({"endpointing_config": {"colour": 0}}, "start_threshold"),
         ({"colour": "red"}, "not supported"),
     ],
 )

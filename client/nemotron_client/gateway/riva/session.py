@@ -20,6 +20,9 @@ OWN_SECTIONS = {
     "endpointing_config",
 }
 
+Endpointing = Literal[
+    "start_history", "start_threshold", "stop_history", "stop_threshold", "stop_history_eou", "stop_threshold_eou"
+]
 _ENCODINGS = {"pcm16": "LINEAR_PCM", "none": "ENCODING_UNSPECIFIED"}
 _NOT_SETTINGS = ("id", "object", "client_secret", "boost_left_out")  # a client sends back all that it was given
 
@@ -67,7 +70,7 @@ class Session(Fields):
     recognition_config: Recognition = Recognition()
     speaker_diarization: Diarization = Diarization()
     word_boosting: Boosting = Boosting()
-    endpointing_config: dict[str, int | float] = Field(default_factory=dict)
+    endpointing_config: dict[Endpointing, int | float] = Field(default_factory=dict)
     custom_configuration: dict[str, str] = Field(default_factory=dict)  # where older clients put it
 
     def updated(self, changes: Json) -> "Session":
