@@ -23,7 +23,8 @@ def find_tritonserver(scratch: Path) -> tuple[list[str], dict[str, str]]:
     if installed := shutil.which("tritonserver"):
         usage = subprocess.run([installed, "--help"], capture_output=True, check=False)
         has_body_limit = b"--http-max-input-size" in usage.stdout + usage.stderr
-        return [installed, *[f"--http-max-input-size={MAX_BODY_BYTES}"] * has_body_limit], environment
+        body_limit = [f"--http-max-input-size={MAX_BODY_BYTES}"] * has_body_limit
+        return [str(Path(installed).absolute()), *body_limit], environment
 
     try:
         site = Path(str(distribution("nvidia-pytriton").locate_file("")))

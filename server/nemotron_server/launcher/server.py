@@ -35,6 +35,7 @@ _EXIT_SECONDS = 5  # the least that Triton gets, after the drain
 _POLL_SECONDS = 0.05
 _CONFIG_FLAG = re.compile("--(model-control-mode|strict-model-config)")
 _OWN_FLAG = re.compile("--(allow-metrics|model-repository|(http|grpc|metrics)-(address|port))")
+_RELATIVE_PATH_FLAG = re.compile(r"^--([\w-]+-(cert|key|file|directory)|trace-config=triton,file)=(?=[^/])")
 # Log messages are JSON strings. Other errors, such as those on a missing CUDA driver, are harmless.
 _FAILURE = re.compile(r'^E\d{4} .*?\] ("(?:failed to load|failed to start|Poll failed|Invalid argument).*")$', re.M)
 # Triton says this, and then takes many seconds over a stack trace before it dies.
@@ -194,9 +195,13 @@ class Server:
                 command.append("--disable-auto-complete-config")
             for name, port in ports.items():
                 command += [f"--{name}-address={self._host}", f"--{name}-port={port}"]
+            command += [_RELATIVE_PATH_FLAG.sub(lambda flag: f"{flag[0]}{Path.cwd()}/", flag) for flag in self._flags]
+            # Triton's Python imports from the working directory first, so a stray file could stand in for a module.
+            (nowhere := scratch / "empty").mkdir()
             # Sessions of their own keep a terminal's Ctrl-C from reaching either process directly.
             self._process = subprocess.Popen(
-                with_large_stacks([*command, *self._flags]),
+                with_large_stacks(command),
+                cwd=nowhere,
                 env=environment | {drain.VARIABLE: str(scratch)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

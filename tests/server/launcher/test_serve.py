@@ -265,3 +265,14 @@ def test_a_model_whose_process_dies_while_loading_is_an_error_not_a_hang(reposit
     (copy / "offline_recognizer/1/model.py").write_text("import os\nos.kill(os.getpid(), 9)\n")
     with pytest.raises(AsrError, match="died while loading"), Server.on_free_ports(copy):
         pass
+
+
+def test_files_in_the_working_directory_are_not_imported_but_flags_can_name_them(serve, tmp_path, monkeypatch):
+    (folder := tmp_path / "here").mkdir()
+    for name in ("1.py", "numpy.py"):  # a model is imported as 1.model
+        (folder / name).write_text("raise SystemExit('a stray file ran')")
+    monkeypatch.chdir(folder)
+    started = serve(PATH, "--triton", "log-file=triton.log")
+    with Client(started.url()) as client:
+        assert client.transcribe(CLIPS / "en-young-man.wav").text == offline_text("en-young-man")
+    assert "verified" in (folder / "triton.log").read_text()
