@@ -3,8 +3,9 @@ from itertools import pairwise
 
 import pytest
 
-from nemotron_client import Segment, Transcript, Word
+from nemotron_client import Segment, Transcript, Update, Word
 from nemotron_client.subtitles.formats import cues, to_srt, to_text, to_vtt
+from nemotron_client.subtitles.open_line import OpenLine
 
 
 def spoken(text, start=0.0, seconds_per_word=0.3):
@@ -103,3 +104,16 @@ def test_a_long_sentence_is_not_halved_after_a_title():
 def test_every_cue_has_a_length():
     result = cues(transcript(*(spoken(text, start=2, seconds_per_word=0) for text in ("Yes.", "No.", "Well."))))
     assert [round(time, 3) for cue in result for time in cue[:2]] == [2, 2.08, 2.08, 2.16, 2.16, 3.16]
+
+
+def test_an_open_line_shares_the_time_in_which_its_words_appeared():
+    line, closed = OpenLine(), Segment(1.2, 3.4, "one three", ())
+
+    def advance(at, delta="", tentative="", segments=()):
+        segment = line.advance(Update(delta, tentative, None, at, segments, final=False))
+        return segment and [(word.word, word.start, word.end) for word in segment.words]
+
+    assert advance(1) is None
+    assert advance(2, "one") == [("one", 1, 2)]
+    assert advance(3, " th", "ree") == advance(4, "ree") == [("one", 1, 1.75), ("three", 1.75, 3)]
+    assert advance(5, " go", segments=(closed,)) == [("go", 3.4, 5)] and line.settled == "go"

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import shutil
+import tarfile
 import wave
 
 import numpy as np
@@ -9,6 +11,7 @@ import openai
 import riva.client
 
 from support.client_cases import CLIPS, samples_of
+from support.nemo_cases import FIXTURES
 
 CLIP = CLIPS / "en-young-man.wav"
 FIRST, SECOND = samples_of("en-young-man").tobytes(), samples_of("fr-conference").tobytes()
@@ -22,6 +25,13 @@ def wav(samples, channels=1):
         writer.setparams((channels, 2, 16_000, 0, "NONE", ""))
         writer.writeframes(samples)
     return file.getvalue()
+
+
+def two_checkpoint_repository(folder):
+    """`unified`, and `cached-prompt` under the prefix hr_, both as an earlier release exported them."""
+    with tarfile.open(FIXTURES / "format-1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return shutil.copytree(folder / "cached-prompt-torch", folder / "unified-onnx", dirs_exist_ok=True)
 
 
 def pieces(audio, size=3001):

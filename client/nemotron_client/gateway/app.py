@@ -33,7 +33,6 @@ def make_app(backend: Backend) -> web.Application:
             web.get("/v1/models/{name:.+}", guarded(models.retrieve)),
             web.get("/captions", guarded(captions.connect)),
             web.post("/captions/choices", guarded(captions.choices)),
-            web.post("/captions/{format:srt|vtt}", guarded(captions.subtitles)),
             web.get("/health", _empty),
             web.get("/v1/health/live", status.live),
             web.get("/v1/health/ready", status.ready),

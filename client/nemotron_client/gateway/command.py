@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from nemotron_client.cli.arguments import list_of
 from nemotron_client.cli.connection_arguments import add_connection_arguments
 from nemotron_client.cli.root import Subparsers, needing_extra
 from nemotron_client.cli.translation_arguments import add_translation_arguments
@@ -31,7 +32,14 @@ def register(subparsers: Subparsers) -> None:
         help=f"that clients must send (default: ${API_KEY_VARIABLE}, which other users cannot see)",
     )
     add("--allow-unauthenticated", action="store_true", help="listen beyond loopback without a key")
-    add("--allow-origin", type=_origin, action="append", default=[], metavar="URL", help="a site whose pages may call")
+    add(
+        "--allow-origin",
+        type=list_of(_origin),
+        action="extend",
+        default=[],
+        metavar="URL,...",
+        help="sites whose pages may call",
+    )
     add("--max-connections", type=count, default=1024, metavar="N", help="calls at once (default: %(default)s)")
     add("--max-upload-mb", type=partial(count, high=2000), default=1000, metavar="MB", help="default: %(default)s")
     add("--max-buffered-mb", type=count, default=2000, metavar="MB", help="all uploads at once (default: %(default)s)")

@@ -1,5 +1,8 @@
 """Reads a language as people write it."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from babel import Locale
@@ -10,6 +13,8 @@ _ENGLISH = Locale("en")
 _NOT_LANGUAGES = {"mul", "und", "zxx", "root"}
 _CODES = {code for code in map(str, _ENGLISH.languages) if "_" not in code} - _NOT_LANGUAGES
 _CODE_BY_NAME = {_ENGLISH.languages[code].lower(): code for code in _CODES}
+_REGIONAL = {"en", "es", "fr", "pt", "zh"}  # where the released models have a prompt for each region
+_NOT_IN_BABEL = {"nah": "Nahuatl"}
 _UNSPACED = {"bo", "ja", "km", "lo", "my", "th", "yue", "zh"}
 
 
@@ -46,6 +51,28 @@ def parse_language(text: str) -> Language:
     key = language_key(text)
     code, *subtags = (key if key in _CODES else _CODE_BY_NAME.get(key, key)).split("-")
     return Language(code, tuple(subtags))
+
+
+def parse_prompt(key: str) -> Language:
+    """Read a checkpoint's name for a prompt, which may lack its hyphen, as `enGB` does."""
+    return parse_language(re.sub("(?<=^[a-z]{2})(?=[A-Z]{2}$)", "-", key))
+
+
+def language_menu(keys: Iterable[str]) -> list[tuple[str, str]]:
+    """Return one key and an English name for each language among a checkpoint's prompts, in order of the names.
+
+    A checkpoint has several keys for a language, and some of their regions are wrong (`ar-AR`) or none (`ja-JA`).
+    """
+    languages = {key: parse_prompt(key) for key in keys if key != "auto"}
+    regional = {each for each in languages.values() if each.subtags and each.real}
+    regions = Counter(each.code for each in regional)
+    menu: dict[str, str] = {}
+    for key in sorted(languages, key=lambda key: (not parse_language(key).real, len(key))):  # the plainest is kept
+        language = languages[key]
+        if not (language in regional and (language.code in _REGIONAL or regions[language.code] > 1)):
+            language = language._replace(subtags=())
+        menu.setdefault(language.name if language.real else _NOT_IN_BABEL.get(language.code, key), key)
+    return [(menu[name], name) for name in sorted(menu)]
 
 
 def real_language(text: str) -> Language:

@@ -1,10 +1,9 @@
 """Turns a request's `language` into a prompt."""
 
-import re
 from typing import NamedTuple
 
 from nemotron_client.protocol.errors import InvalidArgumentError
-from nemotron_client.protocol.languages import language_key, parse_language
+from nemotron_client.protocol.languages import language_key, parse_language, parse_prompt
 from nemotron_server.config import ModelConfig
 
 
@@ -36,6 +35,5 @@ class Languages:
 
 
 def _code(key: str) -> str | None:
-    """The language of a checkpoint's key, which may lack its hyphen, as `enGB` does."""
-    code = parse_language(re.sub("(?<=^[a-z]{2})(?=[A-Z]{2}$)", "-", key)).code
+    code = parse_prompt(key).code
     return None if code == "auto" else code

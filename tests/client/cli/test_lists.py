@@ -21,6 +21,7 @@ PARSER = build_parser()
         ("evaluate --latency-ms offline,560 --latency-ms 160 set.jsonl", "latency_ms", ["offline", 560, 160]),
         ("export --languages de,ja-JP MODEL -o repository", "languages", ["de", "ja-JP"]),
         ("export --modes offline,streaming --modes offline MODEL -o repository", "modes", ["offline"]),
+        ("gateway --allow-origin https://a.test,https://b.test", "allow_origin", ["https://a.test", "https://b.test"]),
         ("probe --modes streaming,offline", "modes", ["streaming", "offline"]),
         ("probe --modes live", None, "must be among offline, streaming, not 'live'"),
     ],

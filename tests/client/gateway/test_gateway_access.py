@@ -63,7 +63,7 @@ def test_every_api_needs_the_key(strict_gateway):
     for path in ("/v1/realtime", "/captions"):
         with pytest.raises(websockets.InvalidStatus, match="401"):
             open_socket(strict_gateway, path)
-    for path, body in (("/v1/models", None), ("/captions/choices", b""), ("/captions/srt", b"")):
+    for path, body in (("/v1/models", None), ("/captions/choices", b"")):
         with pytest.raises(urllib.error.HTTPError, match="401"):
             urllib.request.urlopen(strict_gateway.http_url + path, body)
     assert urllib.request.urlopen(f"{strict_gateway.http_url}/health").status == 200
@@ -111,6 +111,7 @@ def test_uploads_are_limited_singly_and_together(strict_gateway):
 
     with open_socket(strict_gateway, "/captions", additional_headers={"Authorization": f"Bearer {KEY}"}) as page:
         page.send("{}")
+        assert json.loads(page.recv()) == {"type": "ready"}
         page.send(bytes(990_000))
         assert page.ping().wait(60)  # so the piece has been read
         with pytest.raises(openai.InternalServerError, match="too many uploads"):

@@ -66,8 +66,7 @@ def until(connection, kind):
 
 def test_half_sent_requests_are_dropped(hasty):
     http, riva = urlsplit(hasty.http_url), urlsplit(f"//{hasty.riva_url}")
-    subtitles = b"POST /captions/srt HTTP/1.1\r\nHost: x\r\n" + LONG + b"{"
-    cases = [(http, b""), (http, FORM), (http, FORM + LONG), (http, FILE), (http, subtitles), (riva, b"PRI * HTTP/2.0")]
+    cases = [(http, b""), (http, FORM), (http, FORM + LONG), (http, FILE), (riva, b"PRI * HTTP/2.0")]
     with ExitStack() as held:
         calls = [held.enter_context(socket.create_connection((url.hostname, url.port), PATIENCE)) for url, _ in cases]
         for call, (_, sent) in zip(calls, cases, strict=True):
@@ -147,7 +146,7 @@ def test_callers_that_connect_early_or_pause_hold_no_stream_and_lose_no_word(has
         page.send(b"")
         segments = [segment for event in events + until(page, "done") for segment in event.get("segments", ())]
         assert " ".join(segment["text"] for segment in segments) == whole
-        assert [segment["words"][0]["start"] for segment in segments] == pytest.approx(starts)
+        assert [segment["start"] for segment in segments] == pytest.approx(starts)
 
     resumed = Event()
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import shutil
-import tarfile
 import threading
 from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -19,7 +18,16 @@ from nemotron_client import Checkpoint, Client
 from nemotron_perf.bench.gateway import running_gateway
 from nemotron_server.launcher import Server, drain
 from support.deploy_tools import free_port, nginx, wait_for
-from support.gateway_cases import CLIP, FIRST, append, configure, openai_client, riva_client, streamed_text
+from support.gateway_cases import (
+    CLIP,
+    FIRST,
+    append,
+    configure,
+    openai_client,
+    riva_client,
+    streamed_text,
+    two_checkpoint_repository,
+)
 from support.nemo_cases import FIXTURES
 
 
@@ -63,14 +71,11 @@ def collector():
 
 @pytest.fixture(scope="module")
 def both(tmp_path_factory, collector):
-    folder = tmp_path_factory.mktemp("both")
-    with tarfile.open(FIXTURES / "format-1.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    shutil.copytree(folder / "cached-prompt-torch", folder / "unified-onnx", dirs_exist_ok=True)
+    repository = two_checkpoint_repository(tmp_path_factory.mktemp("both"))
     tracing = ["mode=opentelemetry", "level=TIMESTAMPS", "rate=0", "opentelemetry,bsp_schedule_delay=50"]
     tracing.append(f"opentelemetry,url=http://127.0.0.1:{collector.server_port}/v1/traces")
     flags = ["--model-control-mode=explicit", "--load-model=*", *(f"--trace-config={setting}" for setting in tracing)]
-    server = Server(folder / "unified-onnx", http_port=0, grpc_port=0, metrics_port=0, flags=flags).__enter__()
+    server = Server(repository, http_port=0, grpc_port=0, metrics_port=0, flags=flags).__enter__()
     yield server
     server.kill()
 

@@ -1,40 +1,59 @@
 // Calls to the gateway. Addresses are relative, so that a proxy may serve the page under any path.
 
+export const END = new Int16Array(); // of a call's audio
+
+// `code` and `reason` are the gateway's own. The code is "unreachable" if it gave no answer.
+export class GatewayError extends Error {
+  constructor({ message, code, reason }, accepted = false) {
+    super(message);
+    Object.assign(this, { code, reason, accepted }); // accepted: the settings had passed, so the audio is at fault
+  }
+}
+
 export class Gateway {
-  #key;
+  key = "";
 
-  constructor(key) {
-    this.#key = key;
+  // What the pickers offer for this model, or without one for the default.
+  async choices(model = "") {
+    const headers = this.key ? { Authorization: `Bearer ${this.#encodedKey(String.fromCharCode)}` } : {};
+    let response, answer;
+    try {
+      response = await fetch(`captions/choices?${new URLSearchParams({ model })}`, { method: "POST", headers });
+      answer = await response.json();
+    } catch (error) {
+      throw new GatewayError({ code: "unreachable", message: response ? `HTTP ${response.status}` : error.message });
+    }
+    if (!response.ok) throw new GatewayError(answer.error ?? { message: `HTTP ${response.status}` });
+    return answer;
   }
 
-  async post(path, body) {
-    const headers = this.#key ? { Authorization: `Bearer ${this.#key}` } : {};
-    const response = await fetch(`captions/${path}`, { method: "POST", headers, body: JSON.stringify(body) });
-    if (response.ok) return response;
-    const { error } = await response.json().catch(() => ({}));
-    throw Object.assign(new Error(error?.message ?? `HTTP ${response.status}`), { status: response.status });
-  }
-
-  // Calls `sendAudio` with a function that sends, and `show` with each event. Resolves when done or aborted.
-  caption(request, sendAudio, show, signal) {
+  // Resolves once the gateway has accepted `request`. `show` then gets each event, until `ended` settles.
+  async open(request, show, signal) {
+    signal.throwIfAborted();
     const url = new URL("captions", location.href);
     url.protocol = url.protocol.replace("http", "ws");
-    // A subprotocol may hold few marks besides %.
-    const key = this.#key.replace(/\W/g, (mark) => `%${mark.charCodeAt(0).toString(16)}`);
+    const key = this.#encodedKey((byte) => `%${byte.toString(16).padStart(2, "0")}`); // a subprotocol holds few marks
     const socket = new WebSocket(url, key ? ["realtime", `openai-insecure-api-key.${key}`] : []);
-    return new Promise((resolve, reject) => {
-      signal.onabort = resolve;
-      socket.onopen = () => {
-        socket.send(JSON.stringify(request));
-        sendAudio((data) => socket.readyState === WebSocket.OPEN && socket.send(data));
-      };
-      socket.onmessage = ({ data }) => {
-        const event = JSON.parse(data);
-        if (event.type === "error") reject(new Error(event.error.message));
-        else if (event.type === "done") resolve();
-        else show(event);
-      };
-      socket.onclose = () => reject(new Error("The connection to the gateway was refused or lost."));
-    }).finally(() => socket.close());
+    const [ready, done] = [Promise.withResolvers(), Promise.withResolvers()];
+    let accepted = false;
+    signal.addEventListener("abort", () => done.reject(signal.reason));
+    socket.onopen = () => socket.send(JSON.stringify(request));
+    socket.onmessage = ({ data }) => {
+      const event = JSON.parse(data);
+      if (event.type === "ready") ready.resolve((accepted = true));
+      else if (event.type === "error") done.reject(new GatewayError(event.error, accepted));
+      else if (event.type === "done") done.resolve();
+      else show(event);
+    };
+    socket.onclose = ({ code }) =>
+      done.reject(new GatewayError({ code: "unreachable", message: `The WebSocket closed with code ${code}.` }));
+    const ended = done.promise.finally(() => socket.close());
+    await Promise.race([ready.promise, ended]);
+    return { send: (data) => socket.readyState === WebSocket.OPEN && socket.send(data), close: done.resolve, ended };
+  }
+
+  // Byte by byte in UTF-8, since neither a header nor a subprotocol can hold a character such as a curly quote.
+  #encodedKey(write) {
+    return Array.from(new TextEncoder().encode(this.key), (byte) => write(byte)).join("");
   }
 }

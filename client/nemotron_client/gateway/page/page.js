@@ -1,163 +1,127 @@
-import { Gateway } from "./gateway.js";
+// Connects the page's controls to its parts, and runs one job at a time: the microphone or a file.
+
+import { ask } from "./ask.js";
+import { Connection } from "./connection.js";
+import { $, enable, onPress } from "./dom.js";
+import { onFile } from "./files.js";
+import { Gateway, GatewayError } from "./gateway.js";
+import { keepOnLeaving, kept } from "./keeping.js";
+import { Live } from "./live.js";
+import { explain, showProblem, showStatus } from "./messages.js";
 import { openMicrophone } from "./microphone.js";
-import { Pane } from "./pane.js";
+import { Pickers } from "./pickers.js";
+import { RecordButton } from "./record-button.js";
+import { saveSubtitles } from "./subtitles.js";
+import { Transcript } from "./transcript.js";
+import { upload } from "./upload.js";
 
-const FILE_PIECE_BYTES = 1 << 20;
+const earlier = kept();
+const gateway = new Gateway();
+const pickers = new Pickers(gateway, earlier?.settings ?? {}, () => (changes = changes.then(applySettings)));
+const connection = new Connection(gateway, pickers, showControls);
+const transcript = new Transcript($("speech"), $("translation"), ({ problem }) => {
+  if (problem) showProblem("Some speech was not translated. Check that the translation server is running.", problem);
+  showControls();
+});
+const button = new RecordButton($("record"), (state) => (state === "idle" ? run(record) : stop()));
 
-const $ = (id) => document.getElementById(id);
-const speech = new Pane($("speech"));
-const translation = new Pane($("translation"));
+let job = null; // {abort}, and for the microphone also {microphone, live, inUse, finishing}
+let changes = Promise.resolve(); // of the settings, one at a time
 
-let gateway, choices;
-let busy = false;
-let heard = { name: "", segments: [] }; // what the subtitles are made from
-
-async function connect() {
-  gateway = new Gateway($("key").value.trim());
-  try {
-    choices = await (await gateway.post("choices")).json();
-  } catch (error) {
-    const needsKey = error.status === 401;
-    $("key-form").hidden = !needsKey;
-    $("status").textContent = needsKey ? "This gateway needs its API key." : "Not connected; reload to try again.";
-    showProblem(needsKey ? $("key").value && "The API key is wrong." : error.message);
-    return;
-  }
-  fillPickers();
-  $("key-form").hidden = true;
-  $("controls").hidden = false;
-  $("status").textContent = "Ready.";
+async function run(work, failure = "") {
+  const abort = new AbortController();
+  job = { abort };
   showProblem("");
-  setBusy(false);
-}
-
-function fillPickers() {
-  const { languages = [], latencies_ms = [], latency_ms, translations } = choices;
-  // A model without prompts takes any language, and only the translation has a use for it.
-  const spoken = languages.length ? languages.filter((code) => code !== "auto") : translations;
-  const detects = !languages.length || languages.includes("auto");
-  $("language").replaceChildren(...(detects ? [new Option("Automatic", "auto")] : []), ...languageOptions(spoken));
-  $("latency").replaceChildren(...latencies_ms.map((ms) => new Option(`${ms} ms`, ms, false, ms === latency_ms)));
-  $("target").replaceChildren(new Option("Off", ""), ...languageOptions(translations));
-  $("target-label").hidden = !translations.length;
-}
-
-function languageOptions(codes) {
-  const names = new Intl.DisplayNames("en", { type: "language", languageDisplay: "standard" });
-  const name = (code) => (/^[a-z]{2,3}(-[a-z]{2})?$/i.test(code) ? names.of(code) : code);
-  return codes.map((code) => new Option(name(code), code)).sort((a, b) => a.text.localeCompare(b.text));
-}
-
-async function record() {
-  const microphone = await openMicrophone();
-  const abort = new AbortController();
-  $("stop").onclick = () => {
-    $("status").textContent = "Finishing…";
-    microphone.stop();
-    $("stop").onclick = () => abort.abort(); // for one who will not wait for the last words
-  };
-  const request = { sample_rate: microphone.sampleRate, latency_ms: Number($("latency").value) };
-  $("status").textContent = "Listening. Grey words may still change.";
-  await caption("captions", request, microphone.start, abort.signal).finally(microphone.close);
-}
-
-async function upload(file) {
-  if (file.size > choices.max_upload_bytes) {
-    throw new Error(`${file.name} is over the gateway's limit of ${choices.max_upload_bytes / 1e6} MB.`);
+  showControls();
+  try {
+    const before = transcript.lines.at(-1);
+    await work(abort.signal);
+    showStatus(transcript.lines.at(-1) === before ? "Done: no speech was heard." : "Done.");
+  } catch (error) {
+    showStatus(transcript.empty ? "Stopped." : "Stopped. The text so far is kept.");
+    if (!abort.signal.aborted) showProblem(failure + explain(error), error.message);
+    if (error instanceof GatewayError) connection.recheck();
   }
-  const abort = new AbortController();
-  $("stop").onclick = () => abort.abort();
-  $("status").textContent = `Transcribing ${file.name}…`;
-  const sendFile = (send) => {
-    for (let at = 0; at < file.size; at += FILE_PIECE_BYTES) send(file.slice(at, at + FILE_PIECE_BYTES));
-    send(new Uint8Array());
-  };
-  await caption(file.name.replace(/\.\w+$/, ""), {}, sendFile, abort.signal);
+  abort.abort();
+  job = null;
+  showControls();
 }
 
-async function caption(name, request, sendAudio, signal) {
-  heard = { name, segments: [] };
-  speech.clear();
-  translation.clear();
-  $("translation").hidden = !$("target").value;
-  let translated = ""; // committed, of the open utterance
+async function record(signal) {
+  showStatus("Waiting for the microphone. Your browser may ask you to allow it.");
+  const microphone = await openMicrophone(signal, showProblem);
+  const live = new Live(gateway, transcript, microphone, signal);
+  Object.assign(job, { microphone, live, inUse: [pickers.choices, pickers.settings] });
+  await live.run(pickers.settings);
+}
 
-  function show(event) {
-    if (event.type === "speech") {
-      heard.segments.push(...event.segments);
-      speech.show(event.segments, event.open, event.tentative);
-    } else {
-      translated = event.segments.length ? "" : translated + event.delta;
-      translation.show(event.segments, translated, event.tentative);
-      if (event.problem) showProblem(`Some speech was not translated: ${event.problem}`);
+function stop() {
+  if (!job.microphone || job.finishing) return job.abort.abort();
+  job.finishing = true;
+  job.microphone.stop();
+  showControls();
+}
+
+async function applySettings() {
+  let current = job;
+  try {
+    if (pickers.settings.model !== pickers.choices.model) await pickers.load();
+    current = job;
+    const chosen = [pickers.choices, pickers.settings];
+    if (current?.live && JSON.stringify(chosen[1]) !== JSON.stringify(current.inUse[1])) {
+      await current.live.change(chosen[1]);
+      current.inUse = chosen;
+      showProblem("");
     }
-  }
-
-  const pickers = { language: $("language").value, translate_to: $("target").value };
-  $("stop").disabled = false;
-  await gateway.caption({ ...request, ...pickers }, sendAudio, show, signal);
-  $("status").textContent = signal.aborted ? "Stopped." : heard.segments.length ? "Done." : "Done: no speech was heard.";
-}
-
-async function run(job) {
-  if (busy || !choices) return;
-  showProblem("");
-  setBusy(true);
-  try {
-    await job();
   } catch (error) {
-    showProblem(error.message);
-    $("status").textContent = "Stopped.";
+    if (current?.abort.signal.aborted) return;
+    pickers.show(...(current?.inUse ?? [pickers.choices, { ...pickers.settings, model: pickers.choices.model }]));
+    showProblem(`The settings were not changed. ${explain(error)}`, error.message);
   }
-  setBusy(false);
+  showControls();
 }
 
-function setBusy(value) {
-  busy = value;
-  document.body.classList.toggle("busy", busy);
-  $("record").hidden = $("choose").disabled = $("pickers").disabled = busy;
-  $("record").disabled = !choices.latencies_ms;
-  $("stop").hidden = !busy;
-  $("stop").disabled = true; // until there is something to stop
-  $("srt").disabled = $("vtt").disabled = busy || !heard.segments.length;
+async function openFile(file) {
+  if ($("controls").hidden || $("dialog").open) return;
+  if (job) return showProblem(`${file.name} was not opened. Press Stop first, then open it again.`);
+  const limit = pickers.choices.max_upload_bytes;
+  if (file.size > limit) {
+    return showProblem(`${file.name} is over the gateway's limit of ${limit / 1e6} MB. Compress it, or split it.`);
+  }
+  const question =
+    `The page already has text. Add ${file.name} below it, or replace it? ` +
+    "Subtitles match the file's times only if you replace it.";
+  const answer = transcript.empty ? "Add below" : await ask(question, ["Add below", "Replace", "Cancel"]);
+  if (!answer || answer === "Cancel") return;
+  await run((signal) => {
+    showStatus(`Transcribing ${file.name}…`);
+    return upload(gateway, transcript, file, pickers.settings, answer === "Replace", signal);
+  }, `${file.name} was not transcribed. `);
 }
 
-function showProblem(text) {
-  $("problem").textContent = text;
-  $("problem").hidden = !text;
+function showControls() {
+  const state = job ? (job.finishing ? "finishing" : "running") : "idle";
+  button.show(state, Boolean(job || pickers.choices?.latencies_ms.length));
+  enable($("choose"), !job);
+  enable($("clear"), !job && !transcript.empty);
+  for (const format of ["srt", "vtt"]) enable($(format), !transcript.empty);
+  $("translation").hidden = !(pickers.settings.translate_to || transcript.translated);
+  document.body.classList.toggle("busy", Boolean(job));
 }
 
-async function download(format) {
-  const text = await (await gateway.post(format, { segments: heard.segments })).text();
-  const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
-  Object.assign(document.createElement("a"), { href, download: `${heard.name}.${format}` }).click();
-  URL.revokeObjectURL(href);
-}
-
-$("key-form").onsubmit = (event) => {
-  event.preventDefault();
-  connect();
-};
-$("record").onclick = () => run(record);
-$("choose").onclick = () => $("file").click();
-$("file").onchange = () => {
-  const [file] = $("file").files;
-  $("file").value = ""; // so that the same file can be chosen again
-  if (file) run(() => upload(file));
-};
+onFile(openFile);
 for (const format of ["srt", "vtt"]) {
-  $(format).onclick = () => download(format).catch((error) => showProblem(error.message));
+  onPress($(format), () => {
+    saveSubtitles(transcript, format);
+    transcript.unsaved = false;
+  });
 }
-document.ondragover = (event) => {
-  event.preventDefault();
-  document.body.classList.toggle("dropping", !busy);
-};
-document.ondragleave = () => document.body.classList.remove("dropping");
-document.ondrop = (event) => {
-  event.preventDefault();
-  document.body.classList.remove("dropping");
-  const [file] = event.dataTransfer.files;
-  if (file) run(() => upload(file));
-};
+onPress($("clear"), async () => {
+  if ((await ask("Clear all the text on the page?", ["Keep it", "Clear it"])) === "Clear it") transcript.clear();
+  showControls();
+});
 
-connect();
+if (earlier) transcript.restore(earlier.transcript);
+keepOnLeaving(transcript, pickers);
+showControls();
+connection.connect();

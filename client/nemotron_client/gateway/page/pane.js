@@ -1,10 +1,11 @@
-// A column of captions: finished lines, then one open line whose tentative words may change.
+// A column of captions. Each part of it has finished lines, then one open line whose tentative words may change.
+
+import { create } from "./dom.js";
 
 const FOLLOW_PIXELS = 60; // a reader who has scrolled back further than this is left there
 
 export class Pane {
   #element;
-  #open = null;
   #follow = null; // decided once a frame, since measuring for each line of a long file would be quadratic
 
   constructor(element) {
@@ -13,23 +14,30 @@ export class Pane {
 
   clear() {
     this.#element.replaceChildren();
-    this.#open = null;
   }
 
-  // `finished` holds {text, start}; a translation's lines have no start.
-  show(finished, settled, tentative) {
+  // Returns the function that writes in a new part. `finished` holds {text, start}; a translation's have no start.
+  add(heading) {
+    const part = this.#element.appendChild(create("div", { className: "part" }));
+    if (heading) part.append(create("h2", {}, heading));
+    let open = null;
+    return (finished, settled = "", tentative = "") => {
+      this.#keepInView();
+      open?.remove();
+      for (const { text, start } of finished) if (text) part.append(line(text, "", start));
+      open = settled || tentative ? part.appendChild(line(settled, tentative)) : null;
+      open?.setAttribute("aria-hidden", "true"); // or a screen reader would repeat it at every step
+    };
+  }
+
+  #keepInView() {
+    if (this.#follow !== null) return;
     const element = this.#element;
-    if (this.#follow === null) {
-      this.#follow = element.scrollHeight - element.scrollTop - element.clientHeight < FOLLOW_PIXELS;
-      requestAnimationFrame(() => {
-        if (this.#follow) element.scrollTop = element.scrollHeight;
-        this.#follow = null;
-      });
-    }
-    this.#open?.remove();
-    for (const { text, start } of finished) if (text) element.append(line(text, "", start));
-    this.#open = settled || tentative ? element.appendChild(line(settled, tentative)) : null;
-    this.#open?.setAttribute("aria-hidden", "true"); // or a screen reader would repeat it at every step
+    this.#follow = element.scrollHeight - element.scrollTop - element.clientHeight < FOLLOW_PIXELS;
+    requestAnimationFrame(() => {
+      if (this.#follow) element.scrollTop = element.scrollHeight;
+      this.#follow = null;
+    });
   }
 }
 
@@ -42,12 +50,6 @@ function line(settled, tentative, start) {
     create("span", { className: "tentative" }, tentative),
   );
   return create("div", { className: "line" }, time, text);
-}
-
-function create(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
 }
 
 function clock(seconds) {

@@ -16,7 +16,7 @@ _PLOTTED_GROUPS = 8
 _STYLE = """del{background:#fdd;color:#900}ins{background:#dfd;color:#060;text-decoration:none}h3{margin-bottom:0}
 article{border-top:1px solid #ddd;padding:.5em 0;overflow-wrap:anywhere}article p{margin:.2em 0}small{color:#555}
 summary{cursor:pointer;padding:.4em 0;font-weight:600}.error{color:#b00}.tables{display:flex;flex-wrap:wrap;gap:0 3em}
-section{max-width:100%}article:target{background:#ffc}"""
+section{max-width:100%}article:target{background:#ffc}td:first-child{white-space:nowrap}"""
 
 
 def html_report(result: Json) -> str:

@@ -1,0 +1,13 @@
+// A question that must be answered before the page goes on.
+
+import { $, create } from "./dom.js";
+
+// Resolves to the answer that was pressed, or to "" on Escape. The first has the focus, so it must be a harmless one.
+export function ask(question, answers) {
+  const dialog = $("dialog");
+  $("question").textContent = question;
+  $("answers").replaceChildren(...answers.map((value) => create("button", { value }, value)));
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue)));
+}
