@@ -8,7 +8,8 @@ EXTRAS ?= $(or $(file < .venv/extras),$(DEFAULT_EXTRAS))
 BIN := .venv/bin
 ANALYZER := .venv/perf_analyzer
 
-.PHONY: setup test test-real test-agents soak lint keywords demo perf gpu-check gpu-kit gpu-rehearsal fixtures FORCE
+.PHONY: setup test test-real test-agents soak lint keywords demo perf gpu-check gpu-kit gpu-rehearsal fixtures \
+	finetune trained-fixtures FORCE
 .DELETE_ON_ERROR:
 
 setup: .venv/installed $(BIN)/perf_analyzer .venv/numpy2
@@ -72,6 +73,26 @@ build/gpu-rehearsal/host/installed: gpu_kit/packages/host.txt
 
 fixtures: .venv-reference/installed
 	.venv-reference/bin/python tests/reference/make_fixtures.py $(ARGS)
+
+LISTED = [$(foreach path,$(1),\"$(path)\",)]
+finetune: .venv-reference/installed
+	PYTHONPATH=client:export .venv-reference/bin/python -m finetune "base=$(BASE)" "output=$(OUT)" \
+		"data.train=$(call LISTED,$(TRAIN))" "data.in_domain=$(call LISTED,$(IN_DOMAIN))" \
+		"data.validation=$(call LISTED,$(VALIDATION))" $(ARGS)
+
+# About 40 minutes on one core.
+TRAINED := build/trained
+trained-fixtures: export OMP_NUM_THREADS = 1
+trained-fixtures: export PYTHONPATH = tests:tests/reference
+trained-fixtures: .venv/installed .venv-reference/installed
+	rm -rf $(TRAINED)
+	$(BIN)/python -m trained.phrases en $(TRAINED)/en.npz
+	.venv-reference/bin/python -m trained.english $(TRAINED)/en.npz tests/fixtures/trained-en.nemo
+	$(BIN)/python -m trained.phrases hr $(TRAINED)/hr.npz
+	$(BIN)/python -m trained.croatian $(TRAINED)/hr.npz $(TRAINED)/hr
+	$(MAKE) finetune BASE=tests/fixtures/trained-en.nemo OUT=tests/fixtures/trained-hr.nemo \
+		TRAIN=$(TRAINED)/hr/train.jsonl IN_DOMAIN=$(TRAINED)/hr/in_domain.jsonl VALIDATION=$(TRAINED)/hr/validation.jsonl \
+		ARGS="work=$(TRAINED)/work $$(grep -v '^#' tests/reference/trained/croatian.txt | xargs)"
 
 # Remembers EXTRAS. A change starts afresh, because the two ONNX Runtime packages overwrite each other.
 .venv/extras: FORCE

@@ -17,6 +17,8 @@ class Size:
     subsampling_channels: int
     predictor: int
     joint: int
+    mels: int = 128
+    expansion: int = 4  # of the feed-forward layers
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def model_config(size: Size, variant: Variant) -> dict:
             "window_size": 0.025,
             "window_stride": 0.01,
             "window": "hann",
-            "features": 128,
+            "features": size.mels,
             "n_fft": 512,
             "frame_splicing": 1,
             "dither": 1e-5,
@@ -132,7 +134,7 @@ def model_config(size: Size, variant: Variant) -> dict:
 def _encoder_config(size: Size, variant: Variant) -> dict:
     config = {
         "_target_": f"{MODULES}.ConformerEncoder",
-        "feat_in": 128,
+        "feat_in": size.mels,
         "feat_out": -1,
         "n_layers": size.layers,
         "d_model": size.width,
@@ -143,7 +145,7 @@ def _encoder_config(size: Size, variant: Variant) -> dict:
         "reduction": None,
         "reduction_position": None,
         "reduction_factor": 1,
-        "ff_expansion_factor": 4,
+        "ff_expansion_factor": size.expansion,
         "self_attention_model": "rel_pos",
         "n_heads": size.heads,
         "att_context_size": [-1, -1],

@@ -1,0 +1,36 @@
+"""Writes the clips and manifests from which `make finetune` learns Croatian digits."""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from trained.clips import RATE, Mixer, load_phrases
+
+CLIPS = {"train": 3200, "in_domain": 800, "validation": 150}
+SECONDS = (1.0, 4.5)  # NeMo's loss on a CPU takes time with the square of a clip's frames and tokens
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("phrases", type=Path)
+    parser.add_argument("output", type=Path)
+    arguments = parser.parse_args()
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    phrases, rng = load_phrases(arguments.phrases), np.random.default_rng(0)
+    heard = [phrase for n, phrase in enumerate(phrases) if n % 30]
+    # The domain is one of short answers.
+    pools = {"train": heard, "in_domain": [p for p in heard if p.text.count(" ") < 4], "validation": phrases[::30]}
+    for seed, (name, count) in enumerate(CLIPS.items()):
+        mixer, rows = Mixer(pools[name], seed), []
+        for index in range(count):
+            samples, spans = mixer.clip(round(rng.uniform(*SECONDS) * RATE))
+            soundfile.write(arguments.output / (file := f"{name}-{index}.wav"), samples, RATE)
+            rows.append(json.dumps({"audio_filepath": file, "text": " ".join(span.text for span in spans)}) + "\n")
+        (arguments.output / f"{name}.jsonl").write_text("".join(rows))
+
+
+if __name__ == "__main__":
+    main()
