@@ -77,8 +77,7 @@ class WatchedPool:
         try:
             # With no batches, abandoned streams would count as open for ever, to an autoscaler and to a drain.
             self._pool.expire()
-            if self._scheduler.backlogs:
-                self._scheduler.work_off_slice()
+            self._scheduler.take_turn()
             self._report()
         except Exception as error:  # if this thread ended, the next batch would wait for its turn for ever
             fit_for_clients(error)

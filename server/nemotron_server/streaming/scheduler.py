@@ -47,13 +47,14 @@ class Scheduler:
         self._backlogs: dict[StreamId, Backlog] = {}  # in the order in which their first chunks were begun
         self._waiting_bytes = 0
         self._smallest_first = False
+        self._live_seconds = 0.0  # that the last batch took, until the backlogs have had their turn
 
     @property
     def backlogs(self) -> int:
         return len(self._backlogs)
 
     def step(self, chunks: Sequence[Chunk], refusal: AsrError | None = None) -> list[Answer | Future[Answer]]:
-        """Answer a batch's live chunks. The others' answers come from `work_off_slice`, in each stream's order."""
+        """Answer a batch's live chunks. The others' answers come from `take_turn`, in each stream's order."""
         self._pool.expire()
         now, reused = self._clock(), reused_ids(chunks)
         taken = [self._take(chunk, refusal, now, chunk.stream_id in reused) for chunk in chunks]
@@ -67,7 +68,23 @@ class Scheduler:
                 backlog.begin(part)
                 taken[index] = self._add(backlog, chunks[index], refusal)
         answers = iter(self._run([part for part in taken if isinstance(part, Part)]))
+        self._live_seconds = self._clock() - now
         return [next(answers) if isinstance(item, Part) else item for item in taken]
+
+    def take_turn(self) -> None:
+        """Work off one slice, or after a live batch that took far longer, as many as fit the backlogs' share of that.
+
+        One slice to each batch would starve them on an overloaded server. They get no more time for each stream than
+        the live ones had, and no more in all.
+        """
+        share = min(1.0, self.backlogs / max(1, self._pool.open_streams - self.backlogs))
+        now = self._clock()
+        end, self._live_seconds = now + share * self._live_seconds, 0.0
+        while self._backlogs:
+            self.work_off_slice()
+            began, now = now, self._clock()
+            if now + (now - began) >= end:
+                break
 
     def work_off_slice(self) -> None:
         started = self._clock()

@@ -25,11 +25,11 @@ class Rig:
     def __init__(self, name, frame_seconds=0.0, most=SLICE):
         self.now, self.encoded = 0.0, []  # the frames of each call to the encoder
         self.recognizer = source(name).plain_recognizer(slots=8)
-        encode = self.recognizer.encode
+        encode, self.frame_seconds = self.recognizer.encode, frame_seconds
 
         def counted(windows):
             self.encoded.append(sum(window.frames for window in windows))
-            self.now += self.encoded[-1] * frame_seconds
+            self.now += self.encoded[-1] * self.frame_seconds
             return encode(windows)
 
         self.recognizer.encode = counted
@@ -97,6 +97,25 @@ def test_a_slice_grows_only_while_it_takes_under_20_ms_and_up_to_a_limit(frame_s
     rig.finish(rig.send(1, SPEECH, start=True, context="40,1,1", recover=False))
     assert rig.encoded[0] <= SLICE and max(rig.encoded) <= 400
     assert rig.encoded[-2] == windows * 42  # by then the left context is full
+
+
+@pytest.mark.parametrize(("live", "backlogs", "slices"), [(1, 7, 1), (7, 1, 1), (2, 6, 2), (5, 3, 3)])
+def test_after_a_long_live_batch_backlogs_get_their_streams_share_of_its_time(live, backlogs, slices):
+    rig, options = Rig("unified", frame_seconds=1e-4), {"context": "70,13,0", "recover": False}
+    for index in range(live + backlogs):
+        rig.finish(rig.send(index, SPEECH[: 78 * FRAME_BYTES], start=True, **options))
+    rig.now += 1
+    for index in range(backlogs):
+        rig.send(live + index, SPEECH)
+    rig.frame_seconds *= 1.1  # so that no slice ends just as the share does
+    rig.scheduler.step([Chunk(index, SPEECH[: 13 * FRAME_BYTES]) for index in range(live)])
+    rig.frame_seconds /= 1.1
+    assert rig.encoded[-1] == 83 * live
+    rig.encoded.clear()
+    rig.scheduler.take_turn()
+    assert rig.encoded == [83] * slices
+    rig.scheduler.take_turn()
+    assert len(rig.encoded) == slices + 1
 
 
 def test_equal_chunks_are_answered_one_after_another_and_not_all_at_the_end(rig):

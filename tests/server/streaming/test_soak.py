@@ -64,7 +64,9 @@ async def call(sequence, data, options, chance, counts, oversized):
             await asyncio.wait([request], timeout=chance.choice([0, 0.01, 60]))  # with or without a request in flight
             request.cancel()
             return None
+        asked = time.monotonic()
         results.append(await request)
+        counts["longest wait, s"] = max(counts["longest wait, s"], round(time.monotonic() - asked))
     return text(results)
 
 
