@@ -9,8 +9,8 @@ import pytest
 from nemotron_export.export import export
 from nemotron_export.repository.plan import Plan
 from nemotron_server.launcher import Server
-from support.nemo_cases import FIXTURES, audio, cases, pcm, spaced
-from support.speech_set import V3, path_of, rows, speech_set, wer
+from support.nemo_cases import audio, cases, pcm, spaced
+from support.speech_set import V3, is_our_set, nemo_texts, path_of, speech_set, wer
 from support.stock_client import StockClient, text
 
 pytestmark = pytest.mark.real_weights
@@ -23,15 +23,14 @@ def transcripts(server):
     clips, client = speech_set(), StockClient(server)
     with ThreadPoolExecutor(16) as pool:
         ours = list(pool.map(lambda clip: client.transcribe(path_of(clip).read_bytes(), recover=False)["text"], clips))
-    nemo = {row["audio_filepath"]: row["text"] for row in rows(FIXTURES / "v3-nemo-transcripts.jsonl")}
-    return clips, ours, [spaced(nemo[clip["audio_filepath"]]) for clip in clips]
+    return clips, ours, list(map(spaced, nemo_texts(clips)))
 
 
 def test_v3_is_as_accurate_as_nemo_in_25_languages(v3_server):
     clips, ours, nemo = transcripts(v3_server)
     english, differing = wer(clips, ours, "en"), jiwer.wer(nemo, ours)
     print(f"English WER {english:.2%}; words unlike NeMo's, case and punctuation included: {differing:.2%}")
-    assert english <= 0.037
+    assert english <= (0.037 if is_our_set() else wer(clips, nemo, "en") + 0.0012)  # NeMo has 3.58 % on ours
     assert differing < 0.005
 
 

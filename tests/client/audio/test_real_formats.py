@@ -7,8 +7,7 @@ import pytest
 
 from nemotron_export.speech import read_clip
 from support.audio_files import FORMATS, LOSSLESS, encoded
-from support.nemo_cases import FIXTURES
-from support.speech_set import rows, samples_of, speech_set, wer
+from support.speech_set import nemo_texts, samples_of, speech_set, wer
 from support.stock_client import StockClient
 
 pytestmark = pytest.mark.real_weights
@@ -33,7 +32,6 @@ def test_a_lossy_format_costs_under_a_point_of_wer(v3_server, name):
     files = [encoded(samples_of(clip), FORMATS[name]) for clip in clips]
     with ThreadPoolExecutor(8) as pool:
         ours = wer(clips, [result["text"] for result in pool.map(client.transcribe, files)])
-    nemo = {row["audio_filepath"]: row["text"] for row in rows(FIXTURES / "v3-nemo-transcripts.jsonl")}
-    original = wer(clips, [nemo[clip["audio_filepath"]] for clip in clips])
+    original = wer(clips, nemo_texts(clips))
     print(f"{name}: WER {ours:.2%}; NeMo on the original files {original:.2%}")
     assert abs(ours - original) < 0.01

@@ -8,7 +8,7 @@ import pytest
 from babel import Locale
 
 from nemotron_client import Client
-from support.speech_set import folded, path_of, speech_set
+from support.speech_set import folded, our_set, path_of
 
 pytestmark = pytest.mark.real_weights
 
@@ -36,7 +36,7 @@ def score(clips, texts):
 
 
 def test_boosting_fixes_names_and_no_other_word_suffers(v3_server):
-    clips = speech_set("en")[TUNING_CLIPS:]
+    clips = our_set("en")[TUNING_CLIPS:]
 
     def scored(phrases):
         return score(clips, list(pool.map(lambda clip: client.transcribe(path_of(clip), boost=phrases).text, clips)))

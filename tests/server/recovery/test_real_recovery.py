@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from noises import in_noise, short_noises, telephone, whispered
 
-from support.speech_set import MANIFEST, folded, samples_of, speech_set, wer
+from support.speech_set import MANIFEST, folded, our_set, samples_of, speech_set, wer
 from support.stock_client import StockClient, text, timed_words
 
 pytestmark = pytest.mark.real_weights
@@ -28,7 +28,7 @@ def streamed(client, samples, packet=66_560, **options):
 
 
 def named(*names):
-    clips = {clip["audio_filepath"].split(".")[0]: clip for clip in speech_set()}
+    clips = {clip["audio_filepath"].split(".")[0]: clip for clip in our_set()}
     return [clips[name] for name in names]
 
 
