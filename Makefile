@@ -8,7 +8,7 @@ EXTRAS ?= $(or $(file < .venv/extras),$(DEFAULT_EXTRAS))
 BIN := .venv/bin
 ANALYZER := .venv/perf_analyzer
 
-.PHONY: setup test test-real test-agents soak lint keywords demo perf gpu-check gpu-kit gpu-rehearsal fixtures \
+.PHONY: setup test test-docs test-real test-agents soak lint keywords demo perf gpu-check gpu-kit gpu-rehearsal fixtures \
 	finetune trained-fixtures FORCE
 .DELETE_ON_ERROR:
 
@@ -16,6 +16,9 @@ setup: .venv/installed $(BIN)/perf_analyzer .venv/numpy2
 
 test: setup
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-docs: setup
+	$(BIN)/pytest -m slow_docs tests/docs $(ARGS)
 
 test-real: setup build/nemo/standin.nemo
 	OMP_NUM_THREADS=$$(nproc) $(BIN)/pytest -s -m real_weights $(ARGS)

@@ -1,4 +1,7 @@
-"""Saves a split of a Hugging Face speech dataset as audio files and a manifest. Needs `pip install datasets`."""
+"""Saves a split of a Hugging Face speech dataset as audio files and a manifest.
+
+Needs `pip install datasets "pyarrow<26"`. A later pyarrow needs numpy 2, and Triton holds this environment at numpy 1.
+"""
 
 import json
 from argparse import ArgumentParser
@@ -47,7 +50,7 @@ def clips(args):
         yield clip | ({"translation": translations[row["id"]]} if translations else {})
 
 
-if __name__ == "__main__":
+def build_parser():
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("manifest", type=Path, help="to write, such as fleurs/de_de.jsonl")
     parser.add_argument("dataset")
@@ -56,7 +59,11 @@ if __name__ == "__main__":
     parser.add_argument("--split", default="test")
     parser.add_argument("--translation", metavar="CONFIG", help="whose text with the same id is the translation")
     parser.add_argument("--references", metavar="DATASET", help="that holds the transcripts of a chunked dataset")
-    args = parser.parse_args()
+    return parser
+
+
+if __name__ == "__main__":
+    args = build_parser().parse_args()
     args.manifest.parent.mkdir(parents=True, exist_ok=True)
     shared = {"lang": args.lang, "dataset": args.manifest.resolve().parent.name}
     args.manifest.write_text("".join(json.dumps(clip | shared) + "\n" for clip in clips(args)))

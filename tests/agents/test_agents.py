@@ -1,4 +1,4 @@
-"""Pipecat and LiveKit, unchanged, run the examples of docs/gateway.md. `make test-agents` installs them."""
+"""Pipecat and LiveKit, unchanged, run the examples of docs/voice-agents.md. `make test-agents` installs them."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from support.gateway_cases import FIRST, PAUSE, SECOND
 
 pytestmark = pytest.mark.agents
 
-EXAMPLES = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/gateway.md").read_text())
+EXAMPLES = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/voice-agents.md").read_text())
 TURNS = 2 * (FIRST + 3 * PAUSE + SECOND + 6 * PAUSE)
 
 

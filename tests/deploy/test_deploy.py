@@ -1,4 +1,4 @@
-"""The chart and the Compose file, as their own tools read them, and the manual's example."""
+"""The chart and the Compose file, as their own tools read them."""
 
 import json
 import os
@@ -10,10 +10,9 @@ from urllib.request import urlopen
 
 import pytest
 
-from nemotron_client import Client
 from nemotron_client.cli.root import build_parser
 from nemotron_perf.bench.gateway import running_gateway
-from support.client_cases import CLIPS, COMMAND, ROOT, offline_text
+from support.client_cases import COMMAND, ROOT, offline_text
 from support.deploy_tools import CHART, balancer, render_chart, tool
 from support.gateway_cases import CLIP, openai_client
 
@@ -173,15 +172,3 @@ def test_the_image_does_not_settle_for_the_cpu_when_its_gpu_is_unusable(tmp_path
     done = subprocess.run([ROOT / "deploy/start.sh"], env=environment, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (1, "old driver\n")
     assert not (tmp_path / "exports").exists()
-
-
-def test_the_manuals_stock_client_streams_the_same_text_as_the_sdk(server, tmp_path):
-    (example,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text())
-    assert len(example.splitlines()) < 30 and "nemotron" not in example
-    url, clip = server("unified").grpc_url, CLIPS / "en-young-man.wav"
-    (tmp_path / "talk.wav").symlink_to(clip)
-    script = example.replace("localhost:8001", url)
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True, timeout=120)
-    with Client(url) as client:
-        updates = client.transcribe_stream([clip.read_bytes()[44:]], language="en", latency_ms=560)
-        assert printed.strip() == "".join(update.delta for update in updates) != ""

@@ -1,4 +1,4 @@
-"""An upgrade and a rollback as docs/deployment.md gives them, and a reload that does not wait for its streams."""
+"""An upgrade and a rollback as docs/upgrading.md gives them, and a reload that does not wait for its streams."""
 
 import sys
 
