@@ -19,6 +19,9 @@ FRAME_SAMPLES = HOP_SAMPLES * MELS_PER_FRAME
 FRAME_MS = 1000 * FRAME_SAMPLES // SAMPLE_RATE
 HISTORY_FRAMES = 2  # of earlier audio that the causal subsampler reads
 HISTORY_SAMPLES = HISTORY_FRAMES * FRAME_SAMPLES
+# A model that streams writes a word or a mark some frames after its sound, so it hears this silence after the end.
+TAIL_FRAMES = 8
+TAIL_SAMPLES = TAIL_FRAMES * FRAME_SAMPLES
 MEL_REACH = 200  # samples that a mel frame reads past its centre, and so a causal frame past its start
 
 MAX_PASS_FRAMES = 512  # the longest encoder input, 40.96 s; it sizes the position tables and the engines' profiles

@@ -57,15 +57,15 @@ def fades(edge: Samples) -> bool:
     return bool(np.diff(_level_bounds(edge)).max() >= _MOMENT)
 
 
-def after_opening_silence(window: Window) -> Window:
-    """Decode a cache-aware window only from the chunk that first hears a sound.
+def after_opening_silence(window: Window, tail: int = 0) -> Window:
+    """Decode a cache-aware window only from the chunk that first hears a sound. Its last `tail` samples are none.
 
     These models' features are not normalised, so silence does them no harm, and it is encoded as NeMo encodes it.
     """
     assert window.place is not None
     padding = max(0, HISTORY_FRAMES - window.place.position) * FRAME_SAMPLES
-    first = window.frames
-    if (sound := padding + int(_level_bounds(window.samples[padding:])[1])) < len(window.samples):
+    first, end = window.frames, len(window.samples) - tail
+    if (sound := padding + int(_level_bounds(window.samples[padding:end])[1])) < end:
         frame = (sound - MEL_REACH) // FRAME_SAMPLES + 1 - HISTORY_FRAMES
         first = min(first, max(0, frame - frame % window.mask.chunk))
     return window._replace(keep=slice(first, None))

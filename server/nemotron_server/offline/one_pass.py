@@ -9,7 +9,7 @@ from nemotron_server.engine.recognizer import Job, Recognizer, require_finite
 from nemotron_server.engine.tokens import Tokens
 from nemotron_server.executors.batch import whole_window
 from nemotron_server.offline.around_silence import recognize_recordings
-from nemotron_server.units import HISTORY_SAMPLES, Samples
+from nemotron_server.units import HISTORY_SAMPLES, TAIL_SAMPLES, Samples
 
 
 class OnePass:
@@ -17,6 +17,8 @@ class OnePass:
         """`padded` is as for `whole_window`, and holds for every piece."""
         self._recognizer, self._config, self._padded = recognizer, recognizer.config, padded
         self._languages = Languages(self._config)
+        silence = padded * HISTORY_SAMPLES + self._config.cache_aware * TAIL_SAMPLES
+        self._longest = self._config.max_pass_seconds * SAMPLE_RATE + silence
 
     def recognize(self, pieces: Sequence[tuple[Samples, Options] | AsrError]) -> list[Tokens | AsrError]:
         """Return each piece's tokens, or the error that is its alone."""
@@ -45,7 +47,7 @@ class OnePass:
 
     def _job(self, samples: Samples, options: Options) -> Job | AsrError:
         try:
-            if len(samples) - self._padded * HISTORY_SAMPLES > self._config.max_pass_seconds * SAMPLE_RATE:
+            if len(samples) > self._longest:
                 raise InvalidArgumentError("the audio is longer than one pass; send it to asr_offline")
             prompt = self._languages.resolve(options.language or "auto")
             phrases = self._recognizer.phrases.compile(options)

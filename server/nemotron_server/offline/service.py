@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
+
 from nemotron_client.protocol.errors import AsrError, Reason, UnavailableError
 from nemotron_client.protocol.options import SAMPLE_RATE, Options
 from nemotron_client.protocol.results import WireTranscript
@@ -24,7 +26,7 @@ from nemotron_server.offline.recording import Recording
 from nemotron_server.offline.stitching import Heard, combine, stitch, with_words, words_of
 from nemotron_server.text.rewriting import Rewriter
 from nemotron_server.text.writer import TranscriptWriter
-from nemotron_server.units import Samples
+from nemotron_server.units import FRAME_SAMPLES, TAIL_SAMPLES, Samples
 
 Recognize = Callable[[Samples, Options], Tokens]  # blocks; many threads call it, and it batches their pieces
 # Is told the seconds that have been heard, and about how many there are. It raises to stop the work.
@@ -46,7 +48,7 @@ class OfflineService:
 
     def __init__(self, config: ModelConfig, recognize: Recognize, defaults: Options, limits: Limits) -> None:
         self._recognize, self._defaults, self._max_seconds = recognize, defaults, limits.audio_seconds
-        self._pass_samples = int(config.max_pass_seconds * SAMPLE_RATE)
+        self._pass_samples, self._cache_aware = int(config.max_pass_seconds * SAMPLE_RATE), config.cache_aware
         self._languages, self._vocabulary, self._rewriter = Languages(config), Vocabulary(config.pieces), Rewriter()
         self._admission = Admission(limits.recordings, limits.waiting_bytes)
         self._turns = threading.Semaphore(limits.pieces_in_flight)
@@ -117,7 +119,11 @@ class OfflineService:
 
     def _hear(self, samples: Samples, options: Options) -> WireTranscript:
         writer = TranscriptWriter(self._vocabulary, options, live=False)
-        writer.add(self._recognize(samples, options), 0)
+        if self._cache_aware and options.recovers:
+            tokens = self._recognize(np.pad(samples, (0, TAIL_SAMPLES)), options)
+            writer.add(tokens.no_later_than(len(samples) // FRAME_SAMPLES), 0)
+        else:
+            writer.add(self._recognize(samples, options), 0)
         writer.close_segment(len(samples))
         text, segments = writer.take()
         language = self._languages.resolve(options.language or "auto").language or writer.language

@@ -21,7 +21,7 @@ from nemotron_server.streaming.pace import Pace
 from nemotron_server.streaming.utterance import open_utterance
 from nemotron_server.text.held import HeldText
 from nemotron_server.text.writer import TranscriptWriter
-from nemotron_server.units import FRAME_MS
+from nemotron_server.units import FRAME_MS, FRAME_SAMPLES
 
 
 class Step(NamedTuple):
@@ -95,6 +95,8 @@ class Stream:
         """Follow each `feed` with its jobs and then this, before the next."""
         if settled := step.listener.settled:
             for tokens, origin, powers in settled:
+                if step.last:
+                    tokens = tokens.no_later_than((step.received - origin) // FRAME_SAMPLES)
                 self._transcript.add(require_finite(tokens), origin, powers)
             self._tentative = self._transcript.preview(tokens.peeked) if tokens.peeked else ""
             settled.clear()

@@ -16,7 +16,7 @@ from nemotron_server.engine.timeline import Timeline
 from nemotron_server.executors.batch import Window
 from nemotron_server.recovery.speech import is_cut_off
 from nemotron_server.streaming.windows import BufferedWindows, CachedWindows
-from nemotron_server.units import FRAME_SAMPLES, Samples
+from nemotron_server.units import FRAME_SAMPLES, TAIL_FRAMES, TAIL_SAMPLES, Samples
 
 _LONGEST_MUTE, _RECENT = 70 * FRAME_SAMPLES, 40 * FRAME_SAMPLES
 
@@ -98,29 +98,32 @@ class BufferedUtterance:
 
 
 class CachedUtterance:
-    """Cache-aware windows, decoded from the first sound on."""
+    """Cache-aware windows, which with `recovers` are decoded from the first sound on, and end in silence."""
 
-    def __init__(self, context: Context, prompt: int, slot: int, timeline: Timeline, cut: bool) -> None:
+    def __init__(self, context: Context, prompt: int, slot: int, timeline: Timeline, recovers: bool) -> None:
         self._windows, self._timeline = CachedWindows(context, prompt, slot), timeline
-        self._silent_so_far = cut
+        self._silent_so_far = self._adds_tail = recovers
         self.received = 0
 
     def push(self, samples: Samples, last: bool) -> list[Window]:
-        windows, powers = self._windows.push(samples, last)
-        self.received = self._windows.received
+        self.received += len(samples)
+        tail = TAIL_SAMPLES if last and self._adds_tail and self.received >= FRAME_SAMPLES else 0
+        windows, powers = self._windows.push(np.pad(samples, (0, tail)) if tail else samples, last)
+        if tail:
+            del powers[-TAIL_FRAMES:]  # it is no pause of the speaker's
         if not (self._silent_so_far and windows):
             self._timeline.add(powers)
             return windows
-        window = after_opening_silence(windows[0])
+        window = after_opening_silence(windows[0], tail)
         self._silent_so_far = not window.kept_frames
         self._timeline.add(powers, skipped=min(window.keep.start, len(powers)))  # a last, partial frame has no power
         return [window]
 
 
 def open_utterance(
-    config: ModelConfig, context: Context, prompt: int, slot: int, timeline: Timeline, cut_silence: bool = True
+    config: ModelConfig, context: Context, prompt: int, slot: int, timeline: Timeline, recovers: bool = True
 ) -> CachedUtterance | BufferedUtterance:
     """Its `push` returns the windows that have fallen due, and adds the frames that have passed to `timeline`."""
     if config.cache_aware:
-        return CachedUtterance(context, prompt, slot, timeline, cut_silence)
-    return BufferedUtterance(config, context, prompt, slot, timeline, cut_silence)
+        return CachedUtterance(context, prompt, slot, timeline, recovers)
+    return BufferedUtterance(config, context, prompt, slot, timeline, recovers)

@@ -125,7 +125,7 @@ def test_without_recover_the_model_hears_all_the_silence(name):
     kept, cut = OnePass(recognizer).recognize([(samples, Options(recover=False)), (samples, Options())])
     assert kept[:2] == plain[:2]
     assert name == "cached" or cut[:2] != plain[:2]  # a cache-aware model hears silence either way
-    stream = open_utterance(recognizer.config, Context(70, 7, 0), 0, 2, Timeline(), cut_silence=False)
+    stream = open_utterance(recognizer.config, Context(70, 7, 0), 0, 2, Timeline(), recovers=False)
     assert sum(len(window.kept_frames) for window in stream.push(samples, last=True)) >= len(samples) / FRAME_SAMPLES
 
 

@@ -65,7 +65,8 @@ def test_text_through_the_server_equals_nemos_at_every_latency(server, name, bac
     assert len({case["latency_ms"] for case in expected}) == 4
 
     def stream(case):
-        return client.stream(pcm(audio(case)), packet, language=case["language"], latency_ms=case["latency_ms"])
+        options = {"language": case["language"], "latency_ms": case["latency_ms"], "recover": False}
+        return client.stream(pcm(audio(case)), packet, **options)
 
     for results, case in zip(at_once(stream, expected), expected, strict=True):
         assert text(results) == spaced(case["text"]), case["latency_ms"]
@@ -80,11 +81,10 @@ def test_the_language_is_the_one_prompted_or_else_the_one_heard(server):
             heard.add(expected := case["tags"][-1].strip("<>")[:2] if case["tags"] else None)
         else:
             expected = case["language"][:2]
-        assert (
-            client.transcribe(pcm(audio(case)), encoding="pcm_s16le", language=case["language"])["language"] == expected
-        )
+        result = client.transcribe(pcm(audio(case)), encoding="pcm_s16le", language=case["language"], recover=False)
+        assert result["language"] == expected
         if case["language"] == "auto":
-            assert client.stream(pcm(audio(case)), 50_000, latency_ms=320)[-1].get("language") == expected
+            assert client.stream(pcm(audio(case)), 50_000, latency_ms=320, recover=False)[-1].get("language") == expected
     assert heard - {None}
 
 
