@@ -44,6 +44,8 @@ class Mixer:
     def clip(self, length: int) -> tuple[np.ndarray, list[Span]]:
         """`length` samples, with as many phrases as happen to fit."""
         rng, samples, spans = self._rng, np.zeros(length, np.float32), []
+        # In some long clips the model's whole left context is a pause.
+        longest = 10 if length > 10 * RATE and rng.random() < 0.6 else None
         start = 0 if rng.random() < 0.4 else self._pause()
         for _ in range(4 + length // RATE):
             phrase = self._phrases[rng.integers(len(self._phrases))]
@@ -52,18 +54,32 @@ class Mixer:
             if (end := start + len(phrase.samples)) + rest <= length:
                 samples[start:end] = phrase.samples.astype(np.float32) * rng.uniform(0.5, 1)
                 spans.append(Span(phrase.text, start, end))
-                start = end + max(rest, self._pause())
+                start = end + max(rest, self._pause(longest))
+        if rng.random() < 0.25:
+            self._disturb(samples, spans)
         return self._recorded(samples), spans
 
-    def _pause(self) -> int:
-        return round(RATE * self._rng.uniform(0, self._rng.choice([0.1, 0.5, 1.0, 6.0], p=[0.3, 0.4, 0.24, 0.06])))
+    def _pause(self, longest: float | None = None) -> int:
+        longest = longest or self._rng.choice([0.1, 0.5, 1.0, 4.0], p=[0.3, 0.4, 0.24, 0.06])
+        return round(RATE * self._rng.uniform(0, longest))
+
+    def _disturb(self, samples: np.ndarray, spans: list[Span]) -> None:
+        """Put a click, a burst of noise or a beep into the longest pause."""
+        rng, edges = self._rng, [0, *(edge for span in spans for edge in (span.start, span.end)), len(samples)]
+        start, end = max(zip(edges[::2], edges[1::2], strict=True), key=lambda pause: pause[1] - pause[0])
+        if end - start > 3200 + (length := round(10 ** rng.uniform(1, 4))):
+            tones = np.sin(np.arange(length) * rng.uniform(0.1, 0.8, (rng.integers(1, 3), 1))).mean(0)
+            sound = tones if rng.random() < 0.5 else self._noise(length) / 2
+            samples[(start := rng.integers(start + 1600, end - 1600 - length)) : start + length] = sound * rng.random()
+
+    def _noise(self, length: int) -> np.ndarray:
+        noise = self._noises[self._rng.integers(len(self._noises))]
+        return noise[(start := self._rng.integers(len(noise) - length)) : start + length]
 
     def _recorded(self, samples: np.ndarray) -> np.ndarray:
         rng = self._rng
         if rng.random() < 0.6:
-            noise = self._noises[rng.integers(len(self._noises))]
-            start = rng.integers(len(noise) - len(samples))
-            samples = samples + noise[start : start + len(samples)] * 0.15 * 10 ** (-rng.uniform(5, 55) / 20)
+            samples = samples + self._noise(len(samples)) * 0.15 * 10 ** (-rng.uniform(5, 55) / 20)
         if rng.random() < 0.6:
             samples = self._filtered(samples)
         peak = max(np.abs(samples).max(), 0.5)

@@ -10,7 +10,17 @@ import soundfile
 from trained.clips import RATE, Mixer, load_phrases
 
 CLIPS = {"train": 3200, "in_domain": 800, "validation": 150}
-SECONDS = (1.0, 4.5)  # NeMo's loss on a CPU takes time with the square of a clip's frames and tokens
+# NeMo's loss on a CPU takes time with the square of a clip's frames and tokens, so long clips are few, with few words.
+SHORT_SECONDS, LONG_SECONDS, LONG_SHARE, MOST_WORDS = (1.0, 4.5), (11.0, 13.0), 0.06, 5
+
+
+def clip(mixer, rng):
+    is_long = rng.random() < LONG_SHARE
+    while True:
+        samples, spans = mixer.clip(round(rng.uniform(*(LONG_SECONDS if is_long else SHORT_SECONDS)) * RATE))
+        text = " ".join(span.text for span in spans)
+        if not is_long or len(text.split()) <= MOST_WORDS:
+            return samples, text
 
 
 def main():
@@ -26,9 +36,9 @@ def main():
     for seed, (name, count) in enumerate(CLIPS.items()):
         mixer, rows = Mixer(pools[name], seed), []
         for index in range(count):
-            samples, spans = mixer.clip(round(rng.uniform(*SECONDS) * RATE))
+            samples, text = clip(mixer, rng)
             soundfile.write(arguments.output / (file := f"{name}-{index}.wav"), samples, RATE)
-            rows.append(json.dumps({"audio_filepath": file, "text": " ".join(span.text for span in spans)}) + "\n")
+            rows.append(json.dumps({"audio_filepath": file, "text": text}) + "\n")
         (arguments.output / f"{name}.jsonl").write_text("".join(rows))
 
 

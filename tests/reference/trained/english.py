@@ -1,7 +1,7 @@
 """Trains the small English cache-aware checkpoint from nothing, on one CPU core. Runs in the reference environment.
 
 NeMo's modules learn here from a loss of our own, because NeMo's take seconds a batch on a CPU and cannot be told when
-each phrase was spoken.
+each word was spoken.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import math
 import random
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -25,13 +26,13 @@ from trained.clips import RATE, Mixer, load_phrases
 
 SIZE = Size(layers=4, width=128, heads=4, subsampling_channels=32, predictor=64, joint=64, mels=64, expansion=2)
 PIECES = 112
-STEPS, WARM_UP, LEARNING_RATE = 7000, 300, 2e-3
+STEPS, WARM_UP, LEARNING_RATE = 8500, 300, 2e-3
 BATCH_SECONDS = 48
-CLIP_SECONDS = [2, 2, 3, 3, 3, 4, 4, 6, 8, 15]
+CLIP_SECONDS = [2, 2, 3, 3, 3, 4, 4, 6, 8, 12, 16]
 FRAME = 1280  # samples
-WORD_DELAY = 4  # the most frames that a phrase's last word may come after it
+WORD_DELAY = 3  # the most frames that a token may come after its word
 MARK_DELAY = (4, 8)  # a sentence's mark comes in the pause after it, as a large model's does
-FAST_EMIT, CTC_WEIGHT = 0.005, 0.3
+FAST_EMIT, CTC_WEIGHT = 0.01, 0.3
 NEVER = -1e4  # a log probability
 MEL_MEAN, MEL_DEVIATION = -10.0, 4.0
 
@@ -54,18 +55,25 @@ def train_tokenizer(texts):
     return model.getvalue()
 
 
+def timed_tokens(span, tokenizer):
+    """Each token with its first and last frame, as if the words of a phrase were equally long."""
+    words = span.text.split()
+    edges = np.linspace(span.start, span.end, len(words) + 1).astype(int) // FRAME + 1
+    timed = [
+        (token, min(start + 1, end - 1), end + WORD_DELAY)
+        for word, (start, end) in zip(words, pairwise(edges), strict=True)
+        for token in tokenizer.text_to_ids(word)
+    ]
+    if span.text[-1] in ".?":
+        timed[-1] = (timed[-1][0], edges[-1] + MARK_DELAY[0], edges[-1] + MARK_DELAY[1])
+    return timed
+
+
 def batch(mixer, tokenizer, seconds):
     """Audio [B, samples]; [B, U, 3] of each token's id, first frame and last frame; and the [B] counts of tokens."""
     clips = [mixer.clip(round(seconds * RATE)) for _ in range(round(BATCH_SECONDS / seconds))]
-    rows = []
-    for _, spans in clips:
-        row = []
-        for span in spans:
-            tokens, first, last = tokenizer.text_to_ids(span.text), span.start // FRAME + 1, span.end // FRAME + 1
-            row += [(token, min(first + 1, last - 1), last + WORD_DELAY) for token in tokens]
-            if span.text[-1] in ".?":
-                row[-1] = (tokens[-1], last + MARK_DELAY[0], last + MARK_DELAY[1])
-        rows.append(torch.tensor(row, dtype=torch.long).view(-1, 3))
+    rows = [[target for span in spans for target in timed_tokens(span, tokenizer)] for _, spans in clips]
+    rows = [torch.tensor(row, dtype=torch.long).view(-1, 3) for row in rows]
     audio = torch.from_numpy(np.stack([samples for samples, _ in clips])).float()
     return audio, pad_sequence(rows, batch_first=True), torch.tensor([len(row) for row in rows])
 

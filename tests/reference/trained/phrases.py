@@ -32,10 +32,11 @@ def script(language, rng):
     """What to say, and its transcript. Digits are said with all kinds of intonation, and written without marks."""
     if language == "en" and rng.random() < 0.3:
         return (command := str(rng.choice(COMMANDS))), command
-    while is_unseen(digits := rng.integers(10, size=rng.choice([1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7]))):
-        pass
-    for place in np.flatnonzero(rng.random(len(digits) - 1) < 0.1 * (len(digits) < 4)):
+    digits = rng.integers(10, size=rng.choice([1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7]))
+    for place in np.flatnonzero(rng.random(len(digits) - 1) < 0.18):
         digits[place + 1] = digits[place]  # repeats are the hardest to count
+    if is_unseen(digits):
+        return script(language, rng)
     words = [DIGITS[language][digit] for digit in digits]
     between = rng.choice([" "] * 8 + [", ", ". "])
     return between.join(words) + rng.choice(["", "", "", ",", "?"]), " ".join(words)
