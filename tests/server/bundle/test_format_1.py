@@ -32,10 +32,11 @@ def test_it_is_served_with_nemos_text(stored, name, backend, prefix):
     with Server.on_free_ports(stored / f"{name}-{backend}") as started:
         client = StockClient(started, prefix=prefix)
         for case in cases(name, "offline"):
-            result = client.transcribe(pcm(audio(case)), encoding="pcm_s16le", language=case["language"])
+            result = client.transcribe(pcm(audio(case)), encoding="pcm_s16le", language=case["language"], recover=False)
             assert result["text"] == spaced(case["text"])
         for case in cases(name, "streaming")[:2]:
-            results = client.stream(pcm(audio(case)), 32_000, language=case["language"], **window_option(case))
+            options = {"language": case["language"], "recover": False, **window_option(case)}
+            results = client.stream(pcm(audio(case)), 32_000, **options)
             assert text(results) == spaced(case["text"])
 
 

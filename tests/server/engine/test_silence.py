@@ -14,7 +14,7 @@ from nemotron_server.offline.around_silence import attempts, recognize_recording
 from nemotron_server.offline.one_pass import OnePass
 from nemotron_server.streaming.utterance import open_utterance
 from nemotron_server.streaming.windows import BufferedWindows
-from nemotron_server.units import FRAME_SAMPLES
+from nemotron_server.units import FRAME_SAMPLES, TAIL_FRAMES
 from support.audio_files import Format, encoded
 from support.nemo_cases import pcm, source
 from support.speech_set import folded, samples_of, speech_set, wer
@@ -107,7 +107,8 @@ def test_packet_splits_change_nothing_and_a_stream_keeps_time(name, context):
         times = {time for time, _ in frames}
         whole = samples[: len(samples) // FRAME_SAMPLES * FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
         assert all(times & {frame, frame + 1} for frame in np.flatnonzero(whole.min(axis=1) >= 0.1))
-        assert max(times, default=0) <= len(whole) + 2
+        assert max(times, default=0) <= len(whole) + 2 + TAIL_FRAMES * (name == "cached")
+        assert len(powers) <= len(whole) + 2
 
 
 def test_a_brief_silence_in_a_long_sound_is_left_as_nemo_has_it():

@@ -11,18 +11,19 @@ from support.stock_client import StockClient, at_once, timed_words, words
 WAV = (CLIPS / "en-dashwood.wav").read_bytes()
 
 
-def transcribe_case(client, case):
-    return client.transcribe(pcm(audio(case)), encoding="pcm_s16le", language=case["language"])
+def transcribe_case(client, case, **options):
+    return client.transcribe(pcm(audio(case)), encoding="pcm_s16le", language=case["language"], **options)
 
 
 @pytest.mark.parametrize(("name", "backend"), [*((name, "onnx") for name in BUFFERED + CACHED), ("unified", "torch")])
 def test_text_equals_nemos_alone_and_in_a_mixed_batch(server, name, backend):
     client, expected = StockClient(server(name, backend)), cases(name, "offline")
-    alone = [transcribe_case(client, case) for case in expected]
+    recover = name not in CACHED  # these would hear silence after the end, which NeMo's did not
+    alone = [transcribe_case(client, case, recover=recover) for case in expected]
     assert [result["text"] for result in alone] == [spaced(case["text"]) for case in expected]
 
     before = client.batch_sizes("offline_recognizer")
-    together = at_once(lambda case: transcribe_case(client, case), expected * 2)
+    together = at_once(lambda case: transcribe_case(client, case, recover=recover), expected * 2)
     assert [timed_words([result]) for result in together] == [timed_words([result]) for result in alone] * 2
     after = client.batch_sizes("offline_recognizer")
     assert any(size > 1 and count > before.get(size, 0) for size, count in after.items()), "nothing was batched"

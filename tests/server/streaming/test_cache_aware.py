@@ -84,7 +84,9 @@ def test_the_language_is_the_one_prompted_or_else_the_one_heard(server):
         result = client.transcribe(pcm(audio(case)), encoding="pcm_s16le", language=case["language"], recover=False)
         assert result["language"] == expected
         if case["language"] == "auto":
-            assert client.stream(pcm(audio(case)), 50_000, latency_ms=320, recover=False)[-1].get("language") == expected
+            assert (
+                client.stream(pcm(audio(case)), 50_000, latency_ms=320, recover=False)[-1].get("language") == expected
+            )
     assert heard - {None}
 
 

@@ -146,9 +146,9 @@ def test_soak(server):
     for prefix, name in MODELS.items():
         for case in cases(name, "streaming"):
             data, options = pcm(audio(case)), {"language": case["language"], **window_option(case)}
-            solo = text(StockClient(server, prefix=prefix).stream(data, len(data), **options))
-            assert solo == spaced(case["text"])
-            calls.append((prefix, data, options, solo))
+            client = StockClient(server, prefix=prefix)
+            assert text(client.stream(data, len(data), recover=False, **options)) == spaced(case["text"])
+            calls.append((prefix, data, options, text(client.stream(data, len(data), **options))))
 
     clip = samples_of("en-young-man")
     long = np.resize(clip, 45 * 16_000)  # an upload, of two pieces
