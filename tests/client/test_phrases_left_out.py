@@ -28,6 +28,14 @@ def test_a_command_says_it_once(server, tmp_path, capsys, command):
     assert out.strip() and err == "nemotron-asr: not boosted, as the model cannot write them: 'AT&T', '東京'\n"
 
 
+def test_a_phrase_that_is_not_valid_unicode_is_left_out_like_any_other(sdk):
+    """A failure to write a stream's answer would fail every stream in its batch."""
+    phrases = ("Zo\udcc3\udcab",)
+    assert sdk.transcribe(CLIP, boost=phrases).boost_left_out == phrases
+    with sdk.stream(boost=phrases) as stream:
+        assert stream.terms.boost_left_out == phrases
+
+
 def test_openai_gets_a_field_and_a_header(gateway, sdk):
     with openai_client(gateway) as client:
         create = client.audio.transcriptions.with_raw_response.create

@@ -75,7 +75,8 @@ def json_output(name: str, value: object) -> Any:
 
 
 def text_output(name: str, *texts: str) -> Any:
-    return pb_utils.Tensor(name, np.array([[text.encode() for text in texts]], dtype=object))
+    """A caller's phrase, which an answer may quote, can hold half a surrogate pair. Escaped, that is still JSON."""
+    return pb_utils.Tensor(name, np.array([[text.encode(errors="backslashreplace") for text in texts]], dtype=object))
 
 
 def respond(outputs: Sequence[Any] | AsrError) -> Response:
