@@ -19,7 +19,7 @@ def register(subparsers: Subparsers) -> None:
     transcribe.add_argument(
         "--names",
         action=BooleanOptionalAction,
-        help="start each line of text with its file (default: for several, on a terminal)",
+        help="start each line of text with its file and a tab (default: if there are several)",
     )
     transcribe.add_argument("-o", "--output-dir", type=Path, metavar="DIR", help="write a file for each recording")
     transcribe.add_argument("--skip-existing", action="store_true", help="resume: leave out what DIR already has")

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -63,8 +62,7 @@ class _Batch:
             args.output_dir.mkdir(parents=True, exist_ok=True)
             self._outputs = output_paths(sources, args.output_dir, suffix)
         self._due = [i for i in range(len(sources)) if not (args.skip_existing and self._outputs[i].is_file())]
-        # A program that reads a pipe counts on bare lines, in the order of its input.
-        names = len(sources) > 1 and sys.stdout.isatty() if args.names is None else args.names
+        names = max(len(sources), len(args.files)) > 1 if args.names is None else args.names
         self._names = names and args.format == "text"
         self._turns = iter(self._due)  # outcomes come in this order
         self._failed: list[Source] = []

@@ -60,9 +60,11 @@ def test_help_lists_every_command_and_imports_nothing_heavy():
 def test_transcribe_keeps_the_order_and_carries_on_past_bad_files(url, tmp_path):
     missing, text = tmp_path / "missing.wav", tmp_path / "notes.txt"
     text.write_text("not audio")
-    status, out, err = run("transcribe", url, "--language=en", CLIPS / "en-dashwood.wav", missing, text, CLIP)
-    assert (status, out.splitlines()) == (1, [offline_text("en-dashwood", "en"), offline_text(CLIP.stem, "en")])
-    first, second = err.splitlines()
+    good = CLIPS / "en-dashwood.wav", CLIP
+    status, out, err = run("transcribe", url, "--language=en", good[0], missing, text, good[1])
+    assert (status, out.splitlines()) == (1, [f"{clip}\t{offline_text(clip.stem, 'en')}" for clip in good])
+    first, second, failures = err.splitlines()
+    assert failures == f"nemotron-asr: 2 of 4 recordings failed: {missing}, {text}"
     assert first == f"nemotron-asr: {missing}: No such file or directory"
     assert second.startswith(f"nemotron-asr: {text}: the audio cannot be decoded")
 

@@ -68,7 +68,7 @@ def test_a_subfolder_that_cannot_be_read_fails_alone(url, capsys, monkeypatch):
     monkeypatch.setattr(Path, "iterdir", iterdir)
     assert main(["transcribe", url, "in"]) == 1
     out, err = capsys.readouterr()
-    assert (out, err.startswith("nemotron-asr: in/lost+found: ")) == (f"{offline_text(CLIP.stem)}\n", True)
+    assert (out, err.startswith("nemotron-asr: in/lost+found: ")) == (f"in/z.wav\t{offline_text(CLIP.stem)}\n", True)
 
 
 @pytest.mark.parametrize("row", [{"audio_filepath": "\ud800"}, {"lang": "fran\udce7ais"}])
@@ -136,11 +136,11 @@ def test_a_terminal_shows_progress_apart_from_the_results(url):
     shown = os.read(screen, 1 << 16).decode()
     os.close(screen)
     os.close(terminal)
-    assert (done.returncode, done.stdout.decode()) == (0, f"{offline_text(CLIP.stem)}\n" * 2)
+    assert (done.returncode, done.stdout.decode()) == (0, f"{CLIP}\t{offline_text(CLIP.stem)}\n" * 2)
     assert "2/2" in shown
 
 
-def test_text_names_its_files_on_a_terminal_or_when_asked(url, capsys, monkeypatch):
+def test_text_names_its_files_if_there_are_several(url, capsys):
     place("in/a.wav", "in/Zoë.wav")
     write_manifest("m.json", {"audio_filepath": "in/a.wav", "offset": 0})
 
@@ -150,10 +150,9 @@ def test_text_names_its_files_on_a_terminal_or_when_asked(url, capsys, monkeypat
 
     line = f"{offline_text(CLIP.stem)}\n"
     named = f"in/Zoë.wav\t{line}in/a.wav\t{line}"
-    assert printed("in") == line * 2
-    assert printed("in", "m.json", "--names") == f"{named}in/a.wav@0.000\t{line}"
-    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
-    assert (printed("in"), printed("in", "--no-names"), printed("in/a.wav")) == (named, line * 2, line)
+    assert printed("in", "m.json") == f"{named}in/a.wav@0.000\t{line}"
+    assert (printed("in"), printed("in", "--no-names")) == (named, line * 2)
+    assert (printed("in/a.wav"), printed("in/a.wav", "--names")) == (line, f"in/a.wav\t{line}")
 
 
 def test_a_folders_telephony_and_nameless_files_are_heard_and_the_others_counted(server, tmp_path):
@@ -208,6 +207,6 @@ def test_text_is_utf_8_in_any_locale(url):
     environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert subprocess.check_output([COMMAND, "transcribe", url, clip], env=environment).decode() == f"{text}\n"
     shutil.copy(clip, "звонок.wav")
-    command = [COMMAND, "transcribe", url, "--names", "звонок.wav", "нет.wav"]
+    command = [COMMAND, "transcribe", url, "звонок.wav", "нет.wav"]
     done = subprocess.run(command, env=environment, capture_output=True, check=False)
     assert done.stdout.decode().endswith(f".wav\t{text}\n") and b"1 of 2 recordings failed" in done.stderr
