@@ -2,12 +2,14 @@
 
 import asyncio
 import contextvars
+import re
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from nemotron_client.gateway.errors import ModelNotFoundError
 from nemotron_client.protocol.checkpoint import Checkpoint
 from nemotron_client.protocol.errors import AsrError, InvalidArgumentError, Reason, UnavailableError
 from nemotron_client.protocol.options import Mode
@@ -17,8 +19,17 @@ T = TypeVar("T")
 
 _FRESH_SECONDS = 1.0  # models come and go while the server runs
 _ANSWER_SECONDS = 5.0
+_KNOWN_ANSWER_SECONDS = 0.25  # calls to every model wait for the slowest, whose last answer will do
 _REMEMBERED_NAMES = 100
 _ENDINGS = ("", "_offline", "_streaming")
+# NIM's names, which voice agents send unasked, go on after the size: parakeet-1.1b-en-US-asr-streaming.
+_OUR_KINDS_OF_NAME = re.compile(
+    r"([\w.-]+/)?(nemotron-|parakeet-(tdt|rnnt|unified)-)([\w.-]+-)?[\d.]{1,5}b(-v\d+)?"  # as on the hub
+    r"|.+\.nemo"
+    r"|.+_(asr)?|.*asr_(offline|streaming)",  # a prefix, or one of its ensembles
+    re.IGNORECASE,
+)
+_LONGEST_NAME = 255
 
 
 @dataclass(frozen=True)
@@ -31,7 +42,11 @@ class Model:
     def answers_to(self, name: str) -> bool:
         own = self.checkpoint.name if self.checkpoint else self.id
         names = (own, own.rpartition("/")[2], self.prefix, *(f"{self.prefix}asr{end}" for end in _ENDINGS))
-        return name.casefold() in map(str.casefold, names)
+        return name.casefold().removesuffix(".nemo") in map(str.casefold, filter(None, names))
+
+    def is_copy_of(self, name: str) -> bool:
+        """A checkpoint that was exported from a file has no owner in its name."""
+        return self.checkpoint is not None and self.checkpoint.name.casefold() == name.rpartition("/")[2].casefold()
 
 
 class Recent(Generic[T]):
@@ -65,12 +80,13 @@ class Catalog:
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
         self._known: dict[str, Checkpoint] = {}
+        self._ever_loaded: set[Model] = set()
         self._names: set[int] = set()  # hashes of those that requests have given
         self._prefixes, self.models = Recent(self._list), Recent(self._describe_all)
         self.ready = Recent(self._is_ready)
 
     async def prefix_for(self, name: str | None, mode: Mode) -> str:
-        """A name that is none of the server's, such as whisper-1, means the default."""
+        """Another service's name, such as whisper-1, means the default. One of ours never means another checkpoint."""
         default = self._client.prefix
         if not name:
             return default
@@ -78,10 +94,23 @@ class Catalog:
             self._names = (self._names if len(self._names) < _REMEMBERED_NAMES else set()) | {hash(name)}
             self._prefixes.expire()
             self.models.expire()
-        if (await self._prefixes()).keys() <= {default}:
+        is_ours = self._is_ours(name)
+        if not is_ours and (await self._prefixes()).keys() <= {default}:
             return default
-        named = [model for model in await self.models() if model.answers_to(name)]
-        return next((model.prefix for model in (*(each for each in named if mode in each.modes), *named)), default)
+        models = await self.models()
+        named = [model for model in models if model.answers_to(name)]
+        if named := named or [model for model in models if model.is_copy_of(name)]:
+            return next((model for model in named if mode in model.modes), named[0]).prefix
+        # A default that runs on version 0.1.0 may be the very checkpoint that is meant.
+        if is_ours and all(model.checkpoint for model in models if model.prefix == default):
+            self._names.discard(hash(name))  # so that it works as soon as it is loaded
+            raise ModelNotFoundError(name, (model.id for model in models))
+        return default
+
+    def _is_ours(self, name: str) -> bool:
+        return len(name) <= _LONGEST_NAME and (
+            bool(_OUR_KINDS_OF_NAME.fullmatch(name)) or any(model.answers_to(name) for model in self._ever_loaded)
+        )
 
     async def _list(self) -> Mapping[str, tuple[Mode, ...]]:
         try:
@@ -101,11 +130,13 @@ class Catalog:
         for prefix, found in zip(prefixes, checkpoints, strict=True):
             is_first = found and not any(model.answers_to(found.name) for model in models)
             models.append(Model(found.name if found and is_first else f"{prefix}asr", prefix, modes[prefix], found))
+        self._ever_loaded.update(models)
         return models
 
     async def _checkpoint(self, prefix: str, mode: Mode) -> Checkpoint | None:
+        seconds = _KNOWN_ANSWER_SECONDS if prefix in self._known else _ANSWER_SECONDS
         try:
-            return await self._describe(prefix, mode)
+            return await self._describe(prefix, mode, seconds)
         except InvalidArgumentError:  # it has just been unloaded, or it only has a name like ours
             return None
         except AsrError:
@@ -113,9 +144,9 @@ class Catalog:
                 return self._known[prefix]
             raise
 
-    async def _describe(self, prefix: str, mode: Mode) -> Checkpoint | None:
+    async def _describe(self, prefix: str, mode: Mode, seconds: float = _ANSWER_SECONDS) -> Checkpoint | None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_ANSWER_SECONDS):
+            async with asyncio.timeout(seconds):
                 return await self._client.with_prefix(prefix).checkpoint(mode)
         raise UnavailableError(f"{prefix}asr_{mode} has not said which checkpoint it serves; try again")
 

@@ -28,6 +28,7 @@ _STATUSES = {
     "INVALID_ARGUMENT": (400, "invalid_value"),
     "UNAUTHENTICATED": (401, "invalid_api_key"),
     "PERMISSION_DENIED": (403, "origin_not_allowed"),
+    "NOT_FOUND": (404, "model_not_found"),
     "RESOURCE_EXHAUSTED": (413, "file_too_large"),
     "INTERNAL": (500, "internal_error"),
     "UNAVAILABLE": (503, "service_unavailable"),

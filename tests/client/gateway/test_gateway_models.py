@@ -9,6 +9,8 @@ from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.request import urlopen
 
+import grpc
+import openai
 import pytest
 import requests
 from riva.client import AudioEncoding, RecognitionConfig, StreamingRecognitionConfig
@@ -119,6 +121,45 @@ def test_every_api_gives_the_text_of_the_checkpoint_that_it_names(front, texts, 
     assert (whole, live) == texts[prefix]
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("nvidia/parakeet-tdt-0.6b-v3", "Parakeet-Unified-En-0.6b", "nemotron-3.5-asr-streaming-0.6b"),
+        *("team/nemotron-speech-streaming-hr-0.6b", "tuned.nemo", "de_", "de_asr", "de_asr_streaming"),
+    ],
+)
+def test_a_checkpoint_that_is_not_loaded_is_an_error_and_never_the_defaults_text(front, name):
+    told = f"'{name}' is not loaded; the server has unified, cached-prompt"
+    with openai_client(front) as client:
+        for call in (
+            lambda: client.audio.transcriptions.create(model=name, file=CLIP),
+            lambda: client.models.retrieve(name),
+        ):
+            with pytest.raises(openai.NotFoundError, match=told) as refused:
+                call()
+            assert (refused.value.code, refused.value.param) == ("model_not_found", "model")
+        with client.realtime.connect(model=name) as connection:
+            append(connection, FIRST[:640])
+            assert told in next(event for event in connection if event.type == "error").error.message
+
+    riva, config = riva_client(front), RecognitionConfig(model=name, encoding=AudioEncoding.LINEAR_PCM)
+    for call in (
+        lambda: riva.offline_recognize(FIRST, config),
+        lambda: list(riva.streaming_response_generator([FIRST], StreamingRecognitionConfig(config=config))),
+    ):
+        with pytest.raises(grpc.RpcError) as refused:
+            call()
+        assert refused.value.code() == grpc.StatusCode.NOT_FOUND and told in refused.value.details()
+
+
+def test_other_services_names_mean_the_default_and_a_file_may_be_named_as_on_the_hub(front):
+    foreign = ("nemotron-asr", "nemotron-asr-streaming", "nvidia/parakeet-ctc-1.1b-asr", "openai/whisper-large-v3")
+    foreign += ("parakeet-1.1b-en-US-asr-streaming-silero-vad-sortformer",)  # LiveKit's default
+    expected = dict.fromkeys(foreign, "") | dict.fromkeys(("cached-prompt.nemo", "team/cached-prompt"), "hr_")
+    with openai_client(front) as client:
+        assert {name: client.models.retrieve(name).prefix for name in expected} == expected
+
+
 def test_a_realtime_session_changes_its_checkpoint(front, texts):
     with openai_client(front) as client, client.realtime.connect() as connection:
         configure(connection, format={"type": "audio/pcm", "rate": 16_000}, turn_detection=None)
@@ -170,6 +211,20 @@ def test_a_model_can_be_named_as_soon_as_it_is_loaded_even_if_its_checkpoint_is_
         assert (last.id, last.modes, last.checkpoint) == ("v2_asr", ["offline"], asdict(CHECKPOINTS["hr_"]))
         requests.post(f"{model}/unload").raise_for_status()
         wait_for(lambda: len(client.models.list().data) == 2, 20)
+
+
+def test_the_name_of_a_checkpoint_that_has_been_unloaded_is_an_error(front, both, texts):
+    models = [f"http://{both.http_url}/v2/repository/models/hr_asr_{mode}" for mode in ("offline", "streaming")]
+    with openai_client(front) as client:
+        assert len(client.models.list().data) == 2
+        for model in models:
+            requests.post(f"{model}/unload").raise_for_status()
+        wait_for(lambda: len(client.models.list().data) == 1, 20)
+        with pytest.raises(openai.NotFoundError, match="'cached-prompt' is not loaded; the server has unified"):
+            client.audio.transcriptions.create(model="cached-prompt", file=CLIP)
+        for model in models:
+            requests.post(f"{model}/load").raise_for_status()
+        assert client.audio.transcriptions.create(model="cached-prompt", file=CLIP).text == texts["hr_"][0]
 
 
 def test_a_gateway_that_may_not_list_the_models_serves_its_default(both, texts, tmp_path):
