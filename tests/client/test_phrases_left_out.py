@@ -55,7 +55,7 @@ def test_openai_gets_a_field_and_a_header(gateway, sdk):
             assert next(e for e in connection if e.type.endswith(".completed")).transcript == streamed_text(sdk, FIRST)
 
 
-def test_riva_gets_trailing_metadata(gateway):
+def test_riva_gets_metadata_before_the_first_response_and_after_the_last(gateway):
     config = {"encoding": AudioEncoding.LINEAR_PCM, "speech_contexts": [{"phrases": PHRASES}]}
     with grpc.insecure_channel(gateway.riva_url) as channel:
         stub = RivaSpeechRecognitionStub(channel)
@@ -65,7 +65,8 @@ def test_riva_gets_trailing_metadata(gateway):
         stream = stub.StreamingRecognize(riva.StreamingRecognizeRequest(**message) for message in messages)
         assert list(stream)
         for call in (file_call, stream):
-            assert json.loads(dict(call.trailing_metadata())["x-boost-left-out"]) == LEFT_OUT
+            for metadata in (call.initial_metadata(), call.trailing_metadata()):
+                assert json.loads(dict(metadata)["x-boost-left-out"]) == LEFT_OUT
 
 
 def test_the_header_of_the_longest_list_passes_a_proxy():

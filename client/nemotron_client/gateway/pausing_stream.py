@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from nemotron_client.gateway.backend import Backend
+from nemotron_client.gateway.operations.calls import current_call
 from nemotron_client.gateway.patience import Patience
 from nemotron_client.protocol.errors import AsrError
 from nemotron_client.protocol.options import SAMPLE_BYTES
@@ -100,6 +101,7 @@ class PausingStream:
     async def _begin(self) -> _Stretch:
         stream = await self._backend.client.stream(**self._options).__aenter__()
         self._streams.add(stream)
+        current_call().leave_out(stream.terms.boost_left_out)
         self._stretch = stretch = _Stretch(stream, self._backend.limits.patience())
         self._unread.put_nowait(stretch)
         self._watcher = asyncio.create_task(self._end_at_pause(stretch))

@@ -82,6 +82,7 @@ def test_every_api_works_over_tls_and_is_logged_under_its_id(secure, sdk):
         "prefix": "",
         "status": "OK",
         "reason": None,
+        "phrases_left_out": 0,
     }
 
     with realtime(secure, "call-1") as connection:
@@ -95,6 +96,24 @@ def test_every_api_works_over_tls_and_is_logged_under_its_id(secure, sdk):
     assert response.results[0].alternatives[0].transcript == answer.text
     assert dict(call.trailing_metadata())["x-request-id"] == "call-2"
     assert [secure.line("call-2")[name] for name in ("route", "peer", "status")] == ["Recognize", "127.0.0.1", "OK"]
+
+
+def test_phrases_left_out_are_counted_though_rivas_stock_client_cannot_show_them(secure):
+    def counted():
+        page = secure.get("/metrics", Authorization=f"Bearer {KEY}").text
+        families = (each for each in text_string_to_metric_families(page) if each.name.endswith("phrases_left_out"))
+        return sum(sample.value for family in families for sample in family.samples)
+
+    before, contexts = counted(), [{"phrases": ["qqq", "AT&T", "R&D"]}]
+    config = {"encoding": "LINEAR_PCM", "speech_contexts": contexts}
+    assert list(
+        secure.riva.streaming_response_generator([FIRST], riva.client.StreamingRecognitionConfig(config=config))
+    )
+    assert counted() == before + 2
+    recognize(secure, "boosted", speech_contexts=contexts)
+    answer = transcribe(secure, keywords=["AT&T"])
+    assert [secure.line(each)["phrases_left_out"] for each in ("boosted", answer._request_id)] == [2, 1]
+    assert counted() == before + 5 and "AT&T" not in secure.log.read_text()
 
 
 def test_openais_blocking_client_never_hangs_in_the_handshake(secure):

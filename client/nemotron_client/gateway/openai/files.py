@@ -11,6 +11,7 @@ from nemotron_client.gateway.backend import left_out_field, left_out_header
 from nemotron_client.gateway.http import BACKEND
 from nemotron_client.gateway.openai.fields import languages, logprob, logprobs, usage
 from nemotron_client.gateway.openai.form import Form, read_form
+from nemotron_client.gateway.operations.calls import current_call
 from nemotron_client.protocol.languages import parse_language
 from nemotron_client.protocol.results import Segment, Transcript, Word
 from nemotron_client.subtitles.formats import to_srt, to_vtt
@@ -24,6 +25,7 @@ async def transcribe(request: web.Request) -> web.Response:
         form, options = await read_form(request, hold)
         chosen = await backend.serving(form.model, "offline")
         transcript = await chosen.client.transcribe(form.file, encoding="file", **options)
+    current_call().leave_out(transcript.boost_left_out)
     response = _response(transcript, form)
     response.headers.update(left_out_header(transcript.boost_left_out))
     return response

@@ -10,7 +10,7 @@ import re
 import secrets
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -25,6 +25,7 @@ _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3600)
 _CALLS = Counter("nemotron_gateway_calls", "Calls that have ended", ["route", "prefix", "status"])
 _OPEN = Gauge("nemotron_gateway_open_calls", "Calls in progress", ["route"])
 _DURATION = Histogram("nemotron_gateway_call_seconds", "How long calls lasted", ["route"], buckets=_SECONDS)
+_LEFT_OUT = Counter("nemotron_gateway_phrases_left_out", "Boost phrases that the model cannot write", ["prefix"])
 # A header that does not have its form is not passed on.
 _FORMS = {
     REQUEST_ID: re.compile(r"[\w.:/=+-]{1,128}", re.ASCII),
@@ -40,10 +41,17 @@ class Call:
     prefix: str | None = None  # of the checkpoint that it has used last
     status: str | None = None  # gRPC's name for it, whatever the protocol
     reason: str | None = None
+    left_out: Sequence[str] = ()  # boost phrases
 
     @property
     def id(self) -> str:
         return self.headers[REQUEST_ID]
+
+    def leave_out(self, phrases: Sequence[str]) -> None:
+        """Counted at once, for whoever runs the gateway: most stock clients show their users no sign of it."""
+        if phrases and phrases != self.left_out:
+            self.left_out = phrases
+            _LEFT_OUT.labels(self.prefix or "").inc(len(phrases))
 
     def failed(self, error: AsrError) -> None:
         self.status, self.reason = error.code, error.reason
@@ -97,6 +105,7 @@ def _record(call: Call, route: str, peer: str | None, seconds: float) -> None:
             "prefix": call.prefix,
             "status": status,
             "reason": call.reason,
+            "phrases_left_out": len(call.left_out),
             "seconds": round(seconds, 3),
         }
         _LOG.info(json.dumps(line))

@@ -1,6 +1,6 @@
 """The calls of RivaSpeechRecognition."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -11,7 +11,7 @@ from riva.client.proto import riva_asr_pb2 as messages
 from nemotron_client.gateway.backend import Backend, left_out_header
 from nemotron_client.gateway.errors import FieldError
 from nemotron_client.gateway.limits import QUIET_SECONDS
-from nemotron_client.gateway.operations.calls import recorded
+from nemotron_client.gateway.operations.calls import Call, current_call, recorded
 from nemotron_client.gateway.patience import Patience
 from nemotron_client.gateway.pausing_stream import PausingStream
 from nemotron_client.gateway.riva.config import audio_options, text_options
@@ -25,7 +25,7 @@ from nemotron_client.text_files import Json
 T = TypeVar("T")
 Requests = AsyncIterator[Any]
 Send = Callable[[Any], Awaitable[None]]
-Method = Callable[[Backend, Requests, Send], Awaitable[Sequence[str] | None]]  # gives the phrases left out
+Method = Callable[[Backend, Requests, Send], Awaitable[None]]
 
 _KINDS = {
     "streaming": {"type": "online", "streaming": "True"},
@@ -68,11 +68,11 @@ def _handler(backend: Backend, name: str, method: Method, request_type: Any) -> 
         peer = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")  # from ipv6:[::1]:PORT
         try:
             with recorded(name, headers, peer) as call:
-                context.set_trailing_metadata([(REQUEST_ID, call.id)])
+                context.set_trailing_metadata(_metadata(call))
                 backend.access.check_key(headers.get("authorization", ""))
                 with backend.limits.call():
-                    if left_out := await method(backend, requests, context.write):
-                        context.set_trailing_metadata([(REQUEST_ID, call.id), *left_out_header(left_out).items()])
+                    await method(backend, requests, _sender(context, call))
+                context.set_trailing_metadata(_metadata(call))
         except AsrError as error:
             await context.abort(grpc.StatusCode[error.code], str(error))
 
@@ -81,7 +81,25 @@ def _handler(backend: Backend, name: str, method: Method, request_type: Any) -> 
     )
 
 
-async def _recognize(backend: Backend, requests: Requests, send: Send) -> Sequence[str]:
+def _metadata(call: Call) -> list[tuple[str, str]]:
+    return [(REQUEST_ID, call.id), *left_out_header(call.left_out).items()]
+
+
+def _sender(context: Any, call: Call) -> Send:
+    """The metadata also goes ahead of the first response: a voice agent cancels its stream, and gets no trailers."""
+    is_first = True
+
+    async def send(response: Any) -> None:
+        nonlocal is_first
+        if is_first:
+            is_first = False
+            await context.send_initial_metadata(_metadata(call))
+        await context.write(response)
+
+    return send
+
+
+async def _recognize(backend: Backend, requests: Requests, send: Send) -> None:
     request = await _first(requests, _FILE_PATIENCE * backend.limits.idle_seconds)
     config, audio = request.config, request.audio
     options = text_options(config, streaming=False) | audio_options(config, audio)
@@ -89,14 +107,12 @@ async def _recognize(backend: Backend, requests: Requests, send: Send) -> Sequen
         hold(len(audio))
         chosen = await backend.serving(config.model, "offline")
         transcript = await chosen.client.transcribe(audio, **options)
+    current_call().leave_out(transcript.boost_left_out)
     results = offline_results(transcript, config.enable_word_time_offsets)
     await send(messages.RecognizeResponse(results=results, id=request.id))
-    return transcript.boost_left_out
 
 
-async def recognize_stream(
-    backend: Backend, requests: Requests, send: Send, extras: Json | None = None
-) -> Sequence[str]:
+async def recognize_stream(backend: Backend, requests: Requests, send: Send, extras: Json | None = None) -> None:
     """`extras` are options of the SDK's, besides those in the config."""
     start = await _first(requests, backend.limits.idle_seconds)
     if not start.HasField("streaming_config"):
@@ -110,11 +126,10 @@ async def recognize_stream(
         if first.audio_content:
             break
     else:
-        return ()
+        return
     audio = audio_options(config, first.audio_content)
     is_file = audio["encoding"] == "file"
     results = StreamResults(config.enable_word_time_offsets, start.streaming_config.interim_results)
-    left_out: list[str] = []
 
     async def receive(stream: PausingStream) -> None:
         if is_file:
@@ -125,13 +140,11 @@ async def recognize_stream(
 
     async def report(stream: PausingStream) -> None:
         async for update in stream.updates():
-            left_out[:] = left_out or update.boost_left_out
             for result in results.advance(update):  # one a response, as many clients read only the first
                 await send(messages.StreamingRecognizeResponse(results=[result], id=start.id))
 
     async with PausingStream(backend, options | ({"encoding": "pcm_f32le"} if is_file else audio)) as stream:
         await all_of(receive(stream), report(stream))
-    return left_out
 
 
 async def _describe(backend: Backend, requests: Requests, send: Send) -> None:
