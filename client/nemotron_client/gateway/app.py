@@ -6,7 +6,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from nemotron_client.gateway import captions
-from nemotron_client.gateway.backend import Backend
+from nemotron_client.gateway.backend import LEFT_OUT_HEADER, Backend
 from nemotron_client.gateway.http import BACKEND, CALL_ID, MAX_MESSAGE_BYTES, answer_errors, guarded, record_calls
 from nemotron_client.gateway.openai import files, models
 from nemotron_client.gateway.operations import status
@@ -18,6 +18,12 @@ _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
     "Cache-Control": "no-cache",  # the page must match the gateway after an upgrade
 }
+_FOR_OTHER_SITES = (
+    "/v1/audio/transcriptions",
+    "/v1/realtime/transcription_sessions",
+    "/v1/models",
+    "/v1/models/{name:.+}",
+)
 
 
 def make_app(backend: Backend) -> web.Application:
@@ -39,7 +45,7 @@ def make_app(backend: Backend) -> web.Application:
             web.get("/metrics", status.metrics),
             web.get("/", _page_file(_PAGE / "index.html")),
             *(web.get(f"/page/{file.name}", _page_file(file)) for file in _PAGE.iterdir()),
-            *(web.options(path, _empty) for path in ("/v1/audio/transcriptions", "/v1/models", "/v1/models/{name:.+}")),
+            *(web.options(path, _empty) for path in _FOR_OTHER_SITES),
         ]
     )
     return app
@@ -65,5 +71,5 @@ async def _allow_listed_origins(request: web.Request, response: web.StreamRespon
     if (origin := request.headers.get(hdrs.ORIGIN)) and origin in request.app[BACKEND].access.origins:
         response.headers[hdrs.ACCESS_CONTROL_ALLOW_ORIGIN] = origin
         response.headers[hdrs.ACCESS_CONTROL_ALLOW_HEADERS] = "Authorization, *"
-        response.headers[hdrs.ACCESS_CONTROL_EXPOSE_HEADERS] = REQUEST_ID
+        response.headers[hdrs.ACCESS_CONTROL_EXPOSE_HEADERS] = f"{REQUEST_ID}, {LEFT_OUT_HEADER}"
         response.headers[hdrs.VARY] = hdrs.ORIGIN

@@ -16,6 +16,7 @@ from nemotron_client.protocol.results import Terms
 from nemotron_client.sdk.async_client import AsyncClient
 from nemotron_client.translation.translator import AsyncTranslator
 
+LEFT_OUT_HEADER = "x-boost-left-out"
 _LEFT_OUT_BYTES = 2000  # proxies refuse a response whose headers pass 4 kB
 
 # The other APIs have fields of their own for these. Each has some place for the rest of the options, as extras.
@@ -56,7 +57,7 @@ def left_out_header(phrases: Sequence[str]) -> dict[str, str]:
     """For answers with no room for `boost_left_out` in their body: as many of the phrases as fit, in ASCII JSON."""
     sizes = accumulate(len(json.dumps(phrase)) + 2 for phrase in phrases)
     listed = [phrase for phrase, size in zip(phrases, sizes, strict=True) if size <= _LEFT_OUT_BYTES]
-    return {"x-boost-left-out": json.dumps(listed)} if phrases else {}
+    return {LEFT_OUT_HEADER: json.dumps(listed)} if phrases else {}
 
 
 def extra_options(given: Mapping[str, Any], allowed: tuple[str, ...]) -> dict[str, Any]:

@@ -73,10 +73,11 @@ def test_only_a_listed_site_may_call_from_a_browser(gateway, strict_gateway):
     protocols = ["realtime", f"openai-insecure-api-key.{quote(KEY, safe='')}"]
     with open_socket(strict_gateway, origin=SITE, subprotocols=protocols) as allowed:
         assert json.loads(allowed.recv())["type"] == "session.created"
-    preflight = urllib.request.Request(
-        f"{strict_gateway.http_url}/v1/models", headers={"Origin": SITE}, method="OPTIONS"
-    )
-    assert urllib.request.urlopen(preflight).headers["Access-Control-Allow-Origin"] == SITE
+    for path in ("/v1/models", "/v1/audio/transcriptions", "/v1/realtime/transcription_sessions"):
+        preflight = urllib.request.Request(strict_gateway.http_url + path, headers={"Origin": SITE}, method="OPTIONS")
+        headers = urllib.request.urlopen(preflight).headers
+        assert headers["Access-Control-Allow-Origin"] == SITE
+        assert headers["Access-Control-Expose-Headers"] == "x-request-id, x-boost-left-out"
 
     for path in ("/v1/realtime", "/captions"):
         with pytest.raises(websockets.InvalidStatus, match="403"):
