@@ -139,14 +139,15 @@ def assert_the_subtitles_hold_every_line(page):
     assert all(start < end for start, end in times) and all(one[1] <= other[0] for one, other in pairwise(times))
 
 
-def drop(page, name, content):
+def drop(page, name, content, copies=1):
     transfer = page.evaluate_handle(
-        """([name, hex]) => {
+        """([name, hex, copies]) => {
             const transfer = new DataTransfer();
-            transfer.items.add(new File([Uint8Array.from(hex.match(/../g), (byte) => parseInt(byte, 16))], name));
+            const bytes = Uint8Array.from(hex.match(/../g), (byte) => parseInt(byte, 16));
+            while (copies--) transfer.items.add(new File([bytes], name));
             return transfer;
         }""",
-        [name, content.hex()],
+        [name, content.hex(), copies],
     )
     page.dispatch_event("main", "drop", {"dataTransfer": transfer})
 
@@ -192,6 +193,8 @@ def test_the_microphone_gives_the_sdks_captions_of_what_it_sent(page, gateway, g
 
 def test_a_dropped_file_gives_the_sdks_transcript_and_markup_stays_text(page, gateway, gateway_llm, sdk, monkeypatch):
     visit(page, gateway)
+    drop(page, "talk.wav", b"unread", copies=2)
+    expect(page.get_by_role("alert")).to_have_text("2 files were dropped. Drop one at a time.")
     drop(page, "<i>notes.txt", b"not audio")
     advice = "<i>notes.txt was not transcribed. The audio cannot be decoded. Try another recording."
     expect(page.get_by_role("alert")).to_have_text(advice)
@@ -370,6 +373,13 @@ def test_the_keyboard_alone_gets_through_a_wrong_key_a_dead_gateway_and_a_new_ke
         page.set_input_files("#file", {"name": "film.mp4", "mimeType": "video/mp4", "buffer": bytes(1_000_001)})
         expect(page.get_by_role("alert")).to_contain_text("film.mp4 is over the gateway's limit of 1 MB")
     assert lines(page)[: len(kept)] == kept
+
+
+def test_a_key_that_has_changed_is_asked_for_when_a_model_is_chosen(page, link):
+    refusal = {"error": {"message": "the API key is missing or wrong", "code": "invalid_api_key"}}
+    page.route("**/choices?*", lambda route: route.fulfill(status=401, json=refusal))
+    page.get_by_label("Model").select_option("unified")
+    expect(page.get_by_label("API key")).to_be_focused()
 
 
 def test_each_language_is_offered_once_by_its_name_and_a_phone_shows_every_control(page, link):

@@ -18,7 +18,6 @@ export function onFile(take) {
   document.ondrop = (event) => {
     event.preventDefault();
     dropping(false);
-    const [file] = event.dataTransfer.files;
-    if (file) take(file);
+    if (event.dataTransfer.files.length) take(...event.dataTransfer.files);
   };
 }

@@ -77,12 +77,14 @@ async function applySettings() {
     if (current?.abort.signal.aborted) return;
     pickers.show(...(current?.inUse ?? [pickers.choices, { ...pickers.settings, model: pickers.choices.model }]));
     showProblem(`The settings were not changed. ${explain(error)}`, error.message);
+    if (error.code === "invalid_api_key") connection.recheck();
   }
   showControls();
 }
 
-async function openFile(file) {
+async function openFile(file, ...others) {
   if ($("controls").hidden || $("dialog").open) return;
+  if (others.length) return showProblem(`${others.length + 1} files were dropped. Drop one at a time.`);
   if (job) return showProblem(`${file.name} was not opened. Press Stop first, then open it again.`);
   const limit = pickers.choices.max_upload_bytes;
   if (file.size > limit) {
