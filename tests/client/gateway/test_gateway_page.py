@@ -50,6 +50,7 @@ def page(browser):
     page, errors = browser.new_page(), []
     page.set_default_timeout(60_000)
     page.add_init_script(WATCH_MICROPHONES)
+    page.clock.install()  # it runs as usual, but a test can skip the page's own waits
     page.on("pageerror", lambda error: errors.append(error))
     page.calls = []
 
@@ -83,6 +84,7 @@ def link(two_models, page):
     gateway, link = two_models
     visit(page, gateway)
     choose_model(page, "cached-prompt")
+    page.get_by_label("Latency").select_option("320")  # words come sooner
     yield link
     link.mend()
 
@@ -99,18 +101,37 @@ def choose_model(page, name):
 
 
 def status_is(page, text):
-    expect(page.get_by_role("status")).to_contain_text(text)
+    """Playwright's own waits would look only once a second."""
+    wait_for(lambda: text in page.get_by_role("status").text_content(), 60)
+
+
+def button(page, name):
+    """Skip the half second for which the microphone's button ignores presses once it has changed."""
+    wait_for((found := page.get_by_role("button", name=name, exact=True)).is_visible, 60)
+    if not found.is_enabled():
+        page.clock.fast_forward(500)
+    return found
 
 
 def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+    button(page, name).click()
+
+
+def words_appear(page, selector):
+    wait_for(page.locator(selector).count, 60)
+
+
+def change(page, label, option):
+    """Skip the time that a picker leaves for arrow keys."""
+    page.get_by_label(label).select_option(label=option)
+    page.clock.fast_forward(400)
 
 
 def speak(page):
     """Start the microphone, and wait for new words."""
     press(page, "Start microphone")
     status_is(page, "Listening")
-    page.locator("#speech .part:last-child .line[aria-hidden] .settled:not(:empty)").wait_for(state="attached")
+    words_appear(page, "#speech .part:last-child .line[aria-hidden] .settled:not(:empty)")
 
 
 def stop(page):
@@ -172,9 +193,9 @@ def test_the_microphone_gives_the_sdks_captions_of_what_it_sent(page, gateway, g
     page.select_option("#target", label="English")
     press(page, "Start microphone")
     for shown in ("#speech .tentative", "#speech .settled", "#translation .settled"):
-        page.locator(f"{shown}:not(:empty)").first.wait_for(state="attached")
+        words_appear(page, f"{shown}:not(:empty)")
 
-    page.select_option("#target", label="French")  # a change that is refused stops nothing
+    change(page, "Translate to", "French")  # a change that is refused stops nothing
     expect(page.get_by_role("alert")).to_have_text(re.compile("not changed.*cannot translate German to French"))
     expect(page.locator("#target")).to_have_value("en")
     assert microphones(page) == ["live"]
@@ -216,7 +237,7 @@ def test_a_dropped_file_gives_the_sdks_transcript_and_markup_stays_text(page, ga
 
 def test_text_goes_only_when_the_user_says_so(page, link):
     speak(page)
-    page.get_by_role("button", name="Stop").dblclick()
+    button(page, "Stop").dblclick()
     status_is(page, "Done.")
     first = lines(page)
     speak(page)
@@ -260,19 +281,19 @@ def test_text_goes_only_when_the_user_says_so(page, link):
 
 def test_settings_change_while_the_microphone_stays_on(page, link, two_checkpoints):
     speak(page)
-    page.get_by_label("Language").select_option(label="German")
-    page.locator("#speech .part:nth-child(2) .line").first.wait_for()
-    page.get_by_label("Latency").select_option("320")
-    page.locator("#speech .part:nth-child(3) .line").first.wait_for()
+    change(page, "Language", "German")
+    words_appear(page, "#speech .part:nth-child(2) .line")
+    change(page, "Latency", "560 ms")
+    words_appear(page, "#speech .part:nth-child(3) .line")
     choose_model(page, "unified")
-    page.locator("#speech .part:nth-child(4) .line").first.wait_for()
+    words_appear(page, "#speech .part:nth-child(4) .line")
     assert microphones(page) == ["live"]
     stop(page)
 
     requests = [json.loads(call[0]) for call in page.calls]
     settings = [(request["model"], request["language"], request["latency_ms"]) for request in requests]
-    assert [language for _, language, _ in settings] == ["auto", "de", "de", "de"] and settings[1][2] != "320"
-    assert settings[2:] == [("cached-prompt", "de", "320"), ("unified", "de", "320")]
+    assert [language for _, language, _ in settings] == ["auto", "de", "de", "de"] and settings[1][2] == "320"
+    assert settings[2:] == [("cached-prompt", "de", "560"), ("unified", "de", "560")]
     expected = []
     for prefix, call in zip(("hr_", "hr_", "hr_", ""), page.calls, strict=True):
         with Client(two_checkpoints.grpc_url, prefix=prefix) as sdk:
@@ -282,7 +303,6 @@ def test_settings_change_while_the_microphone_stays_on(page, link, two_checkpoin
 
 
 def test_a_frozen_or_slow_server_is_shown_and_loses_no_word(page, link, two_checkpoints):
-    page.get_by_label("Latency").select_option("320")
     speak(page)
     link.limit(0)
     status_is(page, "the server is not answering")
@@ -302,7 +322,7 @@ def test_an_outage_keeps_the_text_and_the_microphone_goes_on_after_it(page, link
     kept = lines(page)
     assert_the_subtitles_hold_every_line(page)
     press(page, "Start microphone")
-    expect(page.get_by_role("button", name="Start microphone")).to_be_enabled()
+    wait_for(lambda: microphones(page) == ["ended", "ended"])
     advice = "The speech server is not available: it may be stopped, restarting or full. Try again soon."
     expect(page.get_by_role("alert")).to_have_text(advice)
     expect(page.get_by_text(link.url)).to_be_hidden()
@@ -331,6 +351,8 @@ def test_a_page_that_opens_before_its_server_connects_by_itself(page, link):
     page.reload()
     status_is(page, "Not connected. Trying again")
     link.mend()
+    wait_for(lambda: page.request.post(f"{page.url}captions/choices").ok)
+    page.clock.fast_forward(3000)
     status_is(page, "Ready.")
     expect(page.get_by_role("alert")).to_be_hidden()
 
@@ -343,8 +365,8 @@ def test_the_keyboard_alone_gets_through_a_wrong_key_a_dead_gateway_and_a_new_ke
         expect(page.get_by_role(role)).to_contain_text(text)
 
     def push_the_button(label):
-        expect(button := page.get_by_role("button", name=label, exact=True)).to_be_enabled()
-        expect(button).to_be_focused()
+        expect(found := button(page, label)).to_be_enabled()
+        expect(found).to_be_focused()
         page.keyboard.press("Enter")
 
     flags = [f"--url={server('cached', 'torch').grpc_url}", f"--port={free_port()}", "--max-upload-mb=1"]
@@ -355,7 +377,7 @@ def test_the_keyboard_alone_gets_through_a_wrong_key_a_dead_gateway_and_a_new_ke
         expect(page.get_by_label("Translate to")).to_be_hidden()
         expect(page.get_by_label("Language")).to_have_accessible_description(re.compile("cannot be told a language"))
         push_the_button("Start microphone")
-        page.locator("#speech .line[aria-hidden]").wait_for(state="attached")
+        words_appear(page, "#speech .line[aria-hidden]")
     expect(page.get_by_role("alert")).to_contain_text("There is no connection to the gateway")
     assert_the_subtitles_hold_every_line(page)
     kept = lines(page)
