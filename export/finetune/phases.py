@@ -67,6 +67,8 @@ def _train(recipe: DictConfig, name: str, start: Path, best: Path) -> None:
         num_sanity_val_steps=0,
     )
     watched = {"monitor": "val_wer", "mode": "min"}
+    # NeMo saves a moment earlier by default, and a run that resumes from there ends its epoch with no WER to watch.
+    saving = {"save_on_train_epoch_end": True, "save_top_k": 1, "save_nemo_on_train_end": False}
     exp_manager(
         trainer,
         {
@@ -74,8 +76,8 @@ def _train(recipe: DictConfig, name: str, start: Path, best: Path) -> None:
             "name": name,
             "resume_if_exists": True,
             "resume_ignore_no_checkpoint": True,
-            "checkpoint_callback_params": watched
-            | {"save_top_k": 1, "save_best_model": True, "save_nemo_on_train_end": False},
+            "disable_validation_on_resume": False,
+            "checkpoint_callback_params": watched | saving,
             "create_early_stopping_callback": True,
             "early_stopping_callback_params": watched | {"patience": phase.patience, "min_delta": 0.0},
         },
@@ -93,6 +95,7 @@ def _train(recipe: DictConfig, name: str, start: Path, best: Path) -> None:
         model.cfg.optim = OmegaConf.merge(recipe.optimizer, {"lr": phase.lr, "sched": schedule})
         model.cfg.optim_param_groups = {"encoder": {"lr": phase.encoder_lr}} if phase.encoder_lr else {}
     trainer.fit(model)
+    model.load_state_dict(trainer.strategy.load_checkpoint(trainer.checkpoint_callback.best_model_path)["state_dict"])
     with open_dict(model.cfg):  # a checkpoint is passed on, and need not name its maker's folders
         model.cfg.train_ds.manifest_filepath = model.cfg.validation_ds.manifest_filepath = None
     if trainer.is_global_zero:

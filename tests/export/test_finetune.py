@@ -125,11 +125,13 @@ def test_the_recipe_resumes_after_a_kill_and_writes_what_export_takes(command, t
     log = subprocess.check_output(command(), stderr=subprocess.STDOUT, text=True)
     assert re.findall(r"^Phase (\w+)", log, re.MULTILINE) == ["whole", "domain"]
     assert re.search(r"Restored all states from the checkpoint at \S+-last.ckpt", log)
+    assert re.search(r"Epoch 2, global step 12: ", log)
+    assert "Epoch 0, global step 4: " not in log
     assert "fastemit_lambda': 0.005" in log
     assert "Skipping augmentation" not in log
 
     assert encoder_change(FIXTURES / "trained-en.nemo", work / "decoder/best.nemo") == 0
-    assert 0 < encoder_change(work / "decoder/best.nemo", work / "whole/best.nemo") < 1e-4  # six steps of 1e-5
+    assert 0 < encoder_change(work / "decoder/best.nemo", work / "whole/best.nemo") < 1e-4  # a few steps of 1e-5
     assert str(tmp_path) not in str(member(tmp_path / "hr.nemo", "model_config.yaml"))
     config = read_checkpoint(str(tmp_path / "hr.nemo")).config
     assert [tuple(context) for context in config.look_aheads] == [(70, 13), (70, 6), (70, 1), (70, 0)]
