@@ -33,12 +33,19 @@ def record_capacity(bundle: Bundle, device: torch.device) -> None:
 
 
 def measure_capacity(recognizer: Recognizer) -> Capacity:
-    streams = {}
-    for latency, context in latencies_of(recognizer.config).items():
-        batch = min(recognizer.executor.slots, _TIMED_FRAMES // step_frames(recognizer.config, context))
-        alone, together = (_batch_seconds(recognizer, latency, context, count) for count in (1, batch))
-        streams[latency] = streams_on_time(context.chunk * FRAME_MS / 1000, alone, together / batch + _TRITON_SECONDS)
-    return Capacity(recognizer.config, streams)
+    config = recognizer.config
+    listed = latencies_of(config).items()
+    return Capacity(
+        config,
+        {ms: _measured_streams(recognizer, context) for ms, context in listed},
+        {} if config.cache_aware else {ms: _measured_streams(recognizer, each._replace(left=0)) for ms, each in listed},
+    )
+
+
+def _measured_streams(recognizer: Recognizer, context: Context) -> int:
+    batch = min(recognizer.executor.slots, _TIMED_FRAMES // step_frames(recognizer.config, context))
+    alone, together = (_batch_seconds(recognizer, context, count) for count in (1, batch))
+    return streams_on_time(context.chunk * FRAME_MS / 1000, alone, together / batch + _TRITON_SECONDS)
 
 
 def streams_on_time(step_seconds: float, fixed_seconds: float, chunk_seconds: float) -> int:
@@ -51,11 +58,14 @@ def streams_on_time(step_seconds: float, fixed_seconds: float, chunk_seconds: fl
     return max(1, int(busy * step_seconds / chunk_seconds))
 
 
-def _batch_seconds(recognizer: Recognizer, latency: int, context: Context, streams: int) -> float:
+def _batch_seconds(recognizer: Recognizer, context: Context, streams: int) -> float:
     """From PCM to results, for consecutive steps of real speech."""
     pcm = (streamed_speech(context, streams) * 32767).astype("<i2")
     ends = range((context.chunk + context.right) * FRAME_SAMPLES, pcm.shape[1], context.chunk * FRAME_SAMPLES)
-    pool = StreamPool(recognizer, Options(latency_ms=latency), streams, idle_seconds=3600)
+    options = (
+        Options(latency_ms=context.chunk * FRAME_MS) if recognizer.config.cache_aware else Options(context=context)
+    )
+    pool = StreamPool(recognizer, options, streams, idle_seconds=3600)
 
     def steps() -> Iterator[None]:
         for index, packets in enumerate(np.split(pcm, ends, axis=1)):

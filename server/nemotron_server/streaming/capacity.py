@@ -1,9 +1,11 @@
 """How many streams one instance keeps on time, and so what share of it a stream takes."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
+
+import numpy as np
 
 from nemotron_client.protocol.options import Context
 from nemotron_server.config import ModelConfig
@@ -20,13 +22,17 @@ _MOST_SLOTS = 8192  # an eighth of the sequences that Triton is told to hold
 class Capacity:
     config: ModelConfig
     streams: dict[int, int]  # by latency in ms, were all streams at that one
+    without_left: dict[int, int] = field(default_factory=dict)  # the same for buffered streams with no left context
 
     @classmethod
     def read(cls, config: ModelConfig, path: Path) -> Self:
-        return cls(config, {int(latency): count for latency, count in json.loads(path.read_bytes()).items()})
+        stored = json.loads(path.read_bytes())
+        without_left = stored.pop("without_left", {})
+        return cls(config, *({int(ms): count for ms, count in counts.items()} for counts in (stored, without_left)))
 
     def write(self, path: Path) -> None:
-        (staged := path.with_suffix(".new")).write_text(json.dumps(self.streams), encoding="utf-8")
+        stored = self.streams | {"without_left": self.without_left}
+        (staged := path.with_suffix(".new")).write_text(json.dumps(stored), encoding="utf-8")
         staged.replace(path)
 
     @property
@@ -38,10 +44,14 @@ class Capacity:
 
     def share(self, context: Context) -> int:
         """Another context is priced from the listed one whose step is nearest in length, by its steps a second and
-        the frames in each. A smaller window earns no discount, since some of a step's cost is fixed."""
+        the frames in each. Some of a step's cost is fixed, so a smaller window lies between the two that were timed."""
         latency, listed = min(
             latencies_of(self.config).items(),
             key=lambda entry: (abs(entry[1].chunk - context.chunk), abs(entry[1].right - context.right)),
         )
-        frames = max(1.0, step_frames(self.config, context) / step_frames(self.config, listed))
-        return int(WHOLE * frames * listed.chunk / context.chunk / self.streams[latency])
+        frames, listed_frames = (step_frames(self.config, each) for each in (context, listed))
+        steps = max(1.0, frames / listed_frames)  # of the listed kind, that one of these costs
+        if frames < listed_frames and latency in self.without_left:
+            least = min(1.0, self.streams[latency] / self.without_left[latency])
+            steps = float(np.interp(frames, (listed_frames - listed.left, listed_frames), (least, 1.0)))
+        return int(WHOLE * steps * listed.chunk / context.chunk / self.streams[latency])

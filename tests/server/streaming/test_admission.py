@@ -1,5 +1,8 @@
 """A stream counts by its cost, against what was measured."""
 
+import json
+
+import numpy as np
 import pytest
 import torch
 from tritonclient.utils import InferenceServerException
@@ -24,7 +27,7 @@ STREAMS = {2080: 40, 1120: 30, 560: 12, 320: 6, 240: 6, 160: 6}
 
 @pytest.fixture
 def capacity():
-    return Capacity(source("unified").config, STREAMS)
+    return Capacity(source("unified").config, STREAMS, {latency: 3 * count for latency, count in STREAMS.items()})
 
 
 def test_a_slower_device_or_a_longer_lone_step_keeps_fewer_streams_on_time():
@@ -42,10 +45,35 @@ def test_the_measure_never_passes_what_a_simulated_device_can_encode():
 
 
 @pytest.mark.parametrize(
-    ("context", "streams"), [((70, 7, 7), 30), ((154, 7, 7), 15), ((10, 7, 7), 30), ((255, 1, 0), 6 * 72 / 256)]
+    ("context", "streams"),
+    [
+        ((70, 7, 7), 30),
+        ((154, 7, 7), 15),
+        ((35, 7, 7), 45),
+        ((0, 7, 7), 90),
+        ((0, 7, 0), 90),
+        ((255, 1, 0), 6 * 72 / 256),
+    ],
 )
 def test_a_context_costs_by_its_frames(capacity, context, streams):
     assert WHOLE / capacity.share(Context(*context)) == pytest.approx(streams)
+
+
+def test_a_stored_capacity_without_the_small_windows_times_gives_them_no_discount(capacity, tmp_path):
+    (path := tmp_path / "capacity.json").write_text(json.dumps(STREAMS))
+    assert WHOLE / Capacity.read(capacity.config, path).share(Context(10, 7, 7)) == pytest.approx(30)
+
+
+def test_a_shorter_left_context_is_measured_to_buy_streams(monkeypatch):
+    recognizer = simulated_recognizer(source("unified").config, slots=4)
+
+    def device_seconds_of_a_full_step(_, steps):
+        return np.diff([recognizer.executor.encoder.busy_seconds for _ in steps]).max()
+
+    monkeypatch.setattr("nemotron_export.speed.capacity.mean_step_seconds", device_seconds_of_a_full_step)
+    measured, frame_seconds, request_seconds = measure_capacity(recognizer), 30e-6 * 0.08, 70e-6
+    expected = 0.8 * 0.56 / (49 * frame_seconds + request_seconds)
+    assert WHOLE / measured.share(Context(35, 7, 7)) == pytest.approx(expected, rel=0.01)
 
 
 def test_a_context_costs_by_its_steps_a_second(capacity):
