@@ -83,14 +83,16 @@ finetune: .venv-reference/installed
 		"data.train=$(call LISTED,$(TRAIN))" "data.in_domain=$(call LISTED,$(IN_DOMAIN))" \
 		"data.validation=$(call LISTED,$(VALIDATION))" $(ARGS)
 
-# About 40 minutes on one core.
+# About 45 minutes on one core.
 TRAINED := build/trained
 trained-fixtures: export OMP_NUM_THREADS = 1
 trained-fixtures: export PYTHONPATH = tests:tests/reference
 trained-fixtures: .venv/installed .venv-reference/installed
 	rm -rf $(TRAINED)
 	$(BIN)/python -m trained.phrases en $(TRAINED)/en.npz
-	.venv-reference/bin/python -m trained.english $(TRAINED)/en.npz tests/fixtures/trained-en.nemo
+	.venv-reference/bin/python -m trained.english $(TRAINED)/en.npz $(TRAINED)/short-clips.nemo
+	.venv-reference/bin/python -m trained.english $(TRAINED)/en.npz tests/fixtures/trained-en.nemo \
+		--start $(TRAINED)/short-clips.nemo
 	$(BIN)/python -m trained.phrases hr $(TRAINED)/hr.npz
 	$(BIN)/python -m trained.croatian $(TRAINED)/hr.npz $(TRAINED)/hr
 	$(MAKE) finetune BASE=tests/fixtures/trained-en.nemo OUT=tests/fixtures/trained-hr.nemo \

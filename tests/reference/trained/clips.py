@@ -47,6 +47,9 @@ class Mixer:
         # In some long clips the model's whole left context is a pause.
         longest = 10 if length > 10 * RATE and rng.random() < 0.6 else None
         start = 0 if rng.random() < 0.4 else self._pause()
+        if length > 20 * RATE:  # and in these, all that its layers together can see
+            longest = rng.choice([3, 15, 28])
+            start += self._pause(rng.choice([1, 28]))
         for _ in range(4 + length // RATE):
             phrase = self._phrases[rng.integers(len(self._phrases))]
             # A sentence's mark is to be heard in the pause after it.

@@ -18,6 +18,8 @@ def clip(mixer, rng):
     is_long = rng.random() < LONG_SHARE
     while True:
         samples, spans = mixer.clip(round(rng.uniform(*(LONG_SECONDS if is_long else SHORT_SECONDS)) * RATE))
+        if not is_long and len(spans) > 1 and rng.random() < 0.2:  # it begins inside a word
+            samples, spans = samples[spans[0].end - round(rng.uniform(0.02, 0.12) * RATE) :], spans[1:]
         text = " ".join(span.text for span in spans)
         if not is_long or len(text.split()) <= MOST_WORDS:
             return samples, text

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import sentencepiece
@@ -26,15 +27,29 @@ from trained.clips import RATE, Mixer, load_phrases
 
 SIZE = Size(layers=4, width=128, heads=4, subsampling_channels=32, predictor=64, joint=64, mels=64, expansion=2)
 PIECES = 112
-STEPS, WARM_UP, LEARNING_RATE = 8500, 300, 2e-3
 BATCH_SECONDS = 48
 CLIP_SECONDS = [2, 2, 3, 3, 3, 4, 4, 6, 8, 12, 16]
 FRAME = 1280  # samples
 WORD_DELAY = 3  # the most frames that a token may come after its word
 MARK_DELAY = (4, 8)  # a sentence's mark comes in the pause after it, as a large model's does
-FAST_EMIT, CTC_WEIGHT = 0.01, 0.3
+FAST_EMIT = 0.01
 NEVER = -1e4  # a log probability
 MEL_MEAN, MEL_DEVIATION = -10.0, 4.0
+
+
+class Stage(NamedTuple):
+    steps: int
+    warm_up: int
+    learning_rate: float
+    ctc_weight: float
+    seconds: list[list[int]]  # a step has a batch for each list, of clips of one of its lengths
+    cuts: list[int]  # frames that steps cut from their clips' starts, in turn
+
+
+SHORT_CLIPS = Stage(8500, 300, 2e-3, 0.3, [CLIP_SECONDS], [0])
+# Four layers see 22 s back. A model that has always seen its clip's start drops and doubles words once it cannot.
+# And one that has always heard a whole first word can stay silent for good after half of one.
+LONG_CLIPS = Stage(1200, 50, 5e-4, 0.0, [CLIP_SECONDS, [32]], [0, 3, 0, 5, 0, 9])
 
 
 def train_tokenizer(texts):
@@ -55,26 +70,30 @@ def train_tokenizer(texts):
     return model.getvalue()
 
 
-def timed_tokens(span, tokenizer):
-    """Each token with its first and last frame, as if the words of a phrase were equally long."""
+def timed_tokens(span, tokenizer, cut):
+    """Each token with its first and last frame after the `cut`, as if the words of a phrase were equally long."""
     words = span.text.split()
-    edges = np.linspace(span.start, span.end, len(words) + 1).astype(int) // FRAME + 1
+    edges = np.linspace(span.start, span.end, len(words) + 1).astype(int) // FRAME + 1 - cut
     timed = [
         (token, min(start + 1, end - 1), end + WORD_DELAY)
         for word, (start, end) in zip(words, pairwise(edges), strict=True)
+        if start >= 0
         for token in tokenizer.text_to_ids(word)
     ]
-    if span.text[-1] in ".?":
+    if timed and span.text[-1] in ".?":
         timed[-1] = (timed[-1][0], edges[-1] + MARK_DELAY[0], edges[-1] + MARK_DELAY[1])
     return timed
 
 
-def batch(mixer, tokenizer, seconds):
-    """Audio [B, samples]; [B, U, 3] of each token's id, first frame and last frame; and the [B] counts of tokens."""
+def batch(mixer, tokenizer, seconds, cut=0):
+    """Audio [B, samples]; [B, U, 3] of each token's id, first frame and last frame; and the [B] counts of tokens.
+
+    The clips lack their first `cut` frames.
+    """
     clips = [mixer.clip(round(seconds * RATE)) for _ in range(round(BATCH_SECONDS / seconds))]
-    rows = [[target for span in spans for target in timed_tokens(span, tokenizer)] for _, spans in clips]
+    rows = [[target for span in spans for target in timed_tokens(span, tokenizer, cut)] for _, spans in clips]
     rows = [torch.tensor(row, dtype=torch.long).view(-1, 3) for row in rows]
-    audio = torch.from_numpy(np.stack([samples for samples, _ in clips])).float()
+    audio = torch.from_numpy(np.stack([samples[cut * FRAME :] for samples, _ in clips])).float()
     return audio, pad_sequence(rows, batch_first=True), torch.tensor([len(row) for row in rows])
 
 
@@ -122,6 +141,11 @@ class Standardised(torch.nn.Module):
     def fold(self):
         self.convolution.load_state_dict(self._weights())
 
+    @torch.no_grad()
+    def unfold(self):
+        self.convolution.bias += MEL_MEAN * self.convolution.weight.sum((1, 2, 3))
+        self.convolution.weight *= MEL_DEVIATION
+
 
 class Learner(torch.nn.Module):
     """The model, with a CTC head that helps the encoder along and is not saved."""
@@ -147,14 +171,14 @@ class Learner(torch.nn.Module):
         lengths = torch.full([len(audio)], frames.shape[1])
         return encoder(audio_signal=frames, length=lengths, bypass_pre_encode=True)[0].transpose(1, 2)
 
-    def forward(self, audio, targets, counts):
+    def forward(self, audio, targets, counts, ctc_weight):
         encoded, tokens = self.encode(audio), targets[..., 0]
         predicted = self.model.decoder(targets=tokens, target_length=counts)[0].transpose(1, 2)
         loss = transducer_loss(self.model.joint.joint(encoded, predicted), targets, counts)
         frames = torch.full_like(counts, encoded.shape[1])
         scores = self.ctc(encoded).log_softmax(-1).transpose(0, 1)
         ctc = F.ctc_loss(scores, tokens, frames, counts, blank=PIECES, reduction="sum", zero_infinity=True)
-        return (loss + CTC_WEIGHT * ctc) / counts.sum()
+        return loss + ctc_weight * ctc
 
     @torch.no_grad()
     def error_rate(self, batches, context):
@@ -170,18 +194,21 @@ class Learner(torch.nn.Module):
         return word_error_rate(heard, said)
 
 
-def train(model, phrases, steps):
-    rng, learner = np.random.default_rng(0), Learner(model)
+def train(learner, phrases, stage):
+    rng, model = np.random.default_rng(0), learner.model
     mixer, kept_back = Mixer([p for n, p in enumerate(phrases) if n % 30], 0), Mixer(phrases[::30], 1)
     validation = [batch(kept_back, model.tokenizer, seconds) for seconds in CLIP_SECONDS]
-    optimizer = torch.optim.AdamW(learner.parameters(), LEARNING_RATE, (0.9, 0.98), weight_decay=0.01, fused=True)
+    optimizer = torch.optim.AdamW(learner.parameters(), stage.learning_rate, (0.9, 0.98), weight_decay=0.01, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / WARM_UP, (1 + math.cos(math.pi * step / steps)) / 2)
+        optimizer, lambda step: min((step + 1) / stage.warm_up, (1 + math.cos(math.pi * step / stage.steps)) / 2)
     )
     losses = []
-    for step in range(1, steps + 1):
+    for step in range(1, stage.steps + 1):
         # The length varies within a frame, so that a clip's last frame is not always equally full.
-        loss = learner.train()(*batch(mixer, model.tokenizer, rng.choice(CLIP_SECONDS) + rng.integers(8) / 100))
+        lengths = [rng.choice(each) + rng.integers(8) / 100 for each in stage.seconds]
+        batches = [batch(mixer, model.tokenizer, each, stage.cuts[step % len(stage.cuts)]) for each in lengths]
+        tokens = sum(counts.sum() for _, _, counts in batches)
+        loss = sum(learner.train()(*each, stage.ctc_weight) for each in batches) / tokens
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(learner.parameters(), 1.0)
@@ -199,7 +226,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("phrases", type=Path)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--start", type=Path, help="a checkpoint from this script, to train further on long clips")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
@@ -207,8 +234,13 @@ def main():
     random.seed(0)  # NeMo draws each batch's look-ahead with it
     phrases = load_phrases(arguments.phrases)
     with tempfile.TemporaryDirectory() as workspace:
-        model = nemo_model.build(SIZE, CROATIAN, train_tokenizer([p.text for p in phrases]), Path(workspace))
-        train(model, phrases, arguments.steps)
+        if arguments.start:
+            learner = Learner(model := nemo_model.restore(arguments.start))
+            learner.first.unfold()
+            train(learner, phrases, LONG_CLIPS)
+        else:
+            model = nemo_model.build(SIZE, CROATIAN, train_tokenizer([p.text for p in phrases]), Path(workspace))
+            train(Learner(model), phrases, SHORT_CLIPS)
         nemo_model.save(model, CROATIAN, arguments.output)
 
 
