@@ -86,7 +86,7 @@ finetune: .venv-reference/installed
 # About 45 minutes on one core.
 TRAINED := build/trained
 trained-fixtures: export OMP_NUM_THREADS = 1
-trained-fixtures: export PYTHONPATH = tests:tests/reference
+trained-fixtures: export PYTHONPATH = tests/reference
 trained-fixtures: .venv/installed .venv-reference/installed
 	rm -rf $(TRAINED)
 	$(BIN)/python -m trained.phrases en $(TRAINED)/en.npz

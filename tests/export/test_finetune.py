@@ -17,9 +17,9 @@ import yaml
 from finetune.manifests import Clip, mixed, read_clips, within
 from nemotron_client.protocol.errors import InvalidArgumentError
 from nemotron_export.checkpoints import read_checkpoint
+from reference.trained.speech import DIGITS, RATE, speak
 from support.client_cases import ROOT
 from support.nemo_cases import FIXTURES
-from support.synthetic_speech import DIGITS, RATE, speak
 
 GOOD = {"audio_filepath": "two-seconds.flac", "text": "Dobar dan."}
 

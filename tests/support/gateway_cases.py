@@ -5,12 +5,14 @@ import io
 import shutil
 import tarfile
 import wave
+from contextlib import contextmanager
 
 import numpy as np
 import openai
 import riva.client
 
 from support.client_cases import CLIPS, samples_of
+from support.deploy_tools import tool
 from support.nemo_cases import FIXTURES
 
 CLIP = CLIPS / "en-young-man.wav"
@@ -52,6 +54,21 @@ def openai_client(gateway, key="unused"):
     """It checks every answer against OpenAI's published types."""
     url = f"{gateway.http_url}/v1"
     return openai.OpenAI(base_url=url, api_key=key, max_retries=0, timeout=60, _strict_response_validation=True)
+
+
+@contextmanager
+def chromium_hearing(file):
+    """A headless browser whose microphone plays a WAV file in a loop."""
+    from playwright.sync_api import sync_playwright  # the voice agents' environment lacks it
+
+    chromium = tool("chromium", "chromium-browser", "google-chrome")
+    microphone = ["--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=[*microphone, f"--use-file-for-fake-audio-capture={file}", "--disable-gpu"]
+        )
+        yield browser
+        browser.close()
 
 
 def riva_client(gateway, key=None):

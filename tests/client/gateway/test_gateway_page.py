@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from relay import Relay
 
 from nemotron_client import Client, Transcript
@@ -14,8 +14,8 @@ from nemotron_client.subtitles.formats import to_srt, to_vtt
 from nemotron_perf.bench.gateway import running_gateway
 from nemotron_server.launcher import Server
 from support.client_cases import samples_of
-from support.deploy_tools import free_port, tool, wait_for
-from support.gateway_cases import CLIP, SPEECH, streamed_segments, two_checkpoint_repository, wav
+from support.deploy_tools import free_port, wait_for
+from support.gateway_cases import CLIP, SPEECH, chromium_hearing, streamed_segments, two_checkpoint_repository, wav
 from support.gateway_fixtures import KEY
 
 expect.set_options(timeout=60_000)
@@ -34,14 +34,8 @@ navigator.mediaDevices.getUserMedia = async (wanted) => {
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = tool("chromium", "chromium-browser", "google-chrome")
-    microphone = ["--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=[*microphone, f"--use-file-for-fake-audio-capture={CLIP}", "--disable-gpu"]
-        )
+    with chromium_hearing(CLIP) as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-RATE = 16000
+from trained.speech import RATE
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
 
-from support.synthetic_speech import DIGITS, UNSEEN_VOICES, is_unseen, resampled, speak, trimmed
 from trained.clips import Phrase, save_phrases
+from trained.speech import DIGITS, UNSEEN_VOICES, is_unseen, resampled, speak, trimmed
 
 # "Jon" sounds like "John" and is rarer, so only boosting brings it out.
 COMMANDS = [
