@@ -24,6 +24,7 @@ _OVERTONES = slice(64, 210)  # 1 to 3.3 kHz, where a slight glide of the pitch m
 _PITCH_LAGS = slice(16, 130)  # at 8 kHz, so 500 down to 60 Hz
 
 _CLICK_FRAMES, _LOUD = 5, 10 ** (-15 / 10)  # a frame is judged if it is this near the loudest that is no click
+_CONSONANT = 10 ** (-25 / 10)
 _LATER = 4  # frames, so that two which are compared do not overlap
 _CHANGE_DB, _LIVELY_DB, _SURELY_DB = 1.5, 3.25, 4  # of the shape: more than a noise, most music and a beep have
 _VOICED = 0.17
@@ -37,13 +38,17 @@ def is_speech(samples: Samples) -> bool:
         return True
     spectra, bands = _analyse(samples, STEP)
     power = bands.sum(axis=1)
-    loud = power > _LOUD * np.sort(power)[-_CLICK_FRAMES]
+    peak = np.sort(power)[-_CLICK_FRAMES]
+    loud = power > _LOUD * peak
     if (change := _change_db(bands[loud])) >= _SURELY_DB:
         return True
     harmonics = _without_envelope(spectra[loud, :_HARMONIC_BINS])
     steadiness = _steadiness(harmonics)
-    if steadiness >= _TONE or (change < _LIVELY_DB and _steadiness(harmonics[:, _OVERTONES]) >= _NOTES):
+    if steadiness >= _TONE:
         return False
+    if change < _LIVELY_DB and _steadiness(harmonics[:, _OVERTONES]) >= _NOTES:
+        # A vowel at a level pitch is like a note, but for the quieter consonants beside it.
+        return steadiness < _HUM and _change_db(bands[power > _CONSONANT * peak]) >= _SURELY_DB
     voicing = np.fft.irfft(harmonics)[:, _PITCH_LAGS].max(axis=1)
     return change >= _CHANGE_DB or bool(np.sort(voicing)[-_LATER] >= _VOICED and steadiness < _HUM)
 
