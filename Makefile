@@ -83,7 +83,7 @@ finetune: .venv-reference/installed
 		"data.train=$(call LISTED,$(TRAIN))" "data.in_domain=$(call LISTED,$(IN_DOMAIN))" \
 		"data.validation=$(call LISTED,$(VALIDATION))" $(ARGS)
 
-# About 45 minutes on one core.
+# About 50 minutes on one core.
 TRAINED := build/trained
 trained-fixtures: export OMP_NUM_THREADS = 1
 trained-fixtures: export PYTHONPATH = tests/reference

@@ -23,6 +23,9 @@ NOT_RUN = {
     ("evaluation", "-o multilingual"): _DATASETS,
     ("evaluation", "comet-score"): _DATASETS,
     ("evaluation", "-o croatian"): _DATASETS,
+    ("finetuning", "numba-cuda"): "downloads packages",
+    ("finetuning", "make finetune"): "needs a GPU; tests/export/test_finetune.py runs it on the CPU",
+    ("finetuning", "models-hr"): "needs the result of that; tests/server/test_trained.py serves and scores one",
     ("performance", "bench baselines"): "needs full-size checkpoints and NeMo",
     ("testing", "SPEECH_MANIFEST"): _DATASETS,
 }
