@@ -25,7 +25,8 @@ NOT_RUN = {
     ("evaluation", "-o croatian"): _DATASETS,
     ("finetuning", "numba-cuda"): "downloads packages",
     ("finetuning", "make finetune"): "needs a GPU; tests/export/test_finetune.py runs it on the CPU",
-    ("finetuning", "models-hr"): "needs the result of that; tests/server/test_trained.py serves and scores one",
+    ("finetuning", "models-hr"): "needs the result of that; the suite serves and scores a small one",
+    ("finetuning", "test_trained.py"): "runs a part of this very suite",
     ("performance", "bench baselines"): "needs full-size checkpoints and NeMo",
     ("testing", "SPEECH_MANIFEST"): _DATASETS,
 }

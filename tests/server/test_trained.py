@@ -91,7 +91,15 @@ def test_evaluate_prints_a_wer_under_10_percent_at_every_latency(trained, tmp_pa
 @pytest.mark.parametrize("language", PREFIXES)
 def test_one_word_is_heard_at_80_ms_though_it_ends_the_stream(trained, language):
     client, words = StockClient(trained, prefix=PREFIXES[language]), list(DIGITS[language])
-    assert at_once(lambda word: text(streamed(client, said(word, language), latency_ms=80)), words) == words
+
+    def heard(speaker, recover):
+        clips = [said(word, language, speaker) for word in words]
+        return at_once(lambda clip: text(streamed(client, clip, latency_ms=80, recover=recover)), clips)
+
+    ours, nemos = ([word for speaker in range(6) for word in heard(speaker, recover)] for recover in (True, False))
+    print(f"{language}: of {len(ours)} words, {ours.count('')} give no text; without recover, {nemos.count('')}")
+    assert ours[:10] == words
+    assert jiwer.wer(" ".join(words * 6), " ".join(ours)) < 0.1 < nemos.count("") / len(nemos)
 
 
 @pytest.mark.parametrize("latency_ms", LATENCIES)
