@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -59,6 +60,8 @@ async def transcribe_upload(
                 if size > _ONE_DEADLINE_BYTES and (moved or wanted) and connection.timeout:
                     limit.reschedule(clock() + connection.timeout)
                 block, parameters = await asyncio.to_thread(read, *wanted) if wanted else b"", {uploads.TOKEN: token}
+                if answer.get("base64"):
+                    block, parameters[uploads.BLOCK] = b"", b64encode(block).decode()
         finally:
             await _leave(stream, token, receiving)
 

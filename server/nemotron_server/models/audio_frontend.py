@@ -4,8 +4,10 @@ import gc
 import io
 import json
 import math
+from base64 import b64decode
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from nemotron_client.protocol import uploads
@@ -55,6 +57,8 @@ class TritonPythonModel:
         self._service = OfflineService(config, self._recognize, settings.request_defaults(), limits)
         self._deferred, self._switchboard = Deferred(), Switchboard()
         self._hold = Hold()
+        # Base64 costs time, so it is asked for only where there can be live streams whose buffers blocks would swell.
+        self._wants_base64 = any(Path(args["model_repository"]).parent.glob("*streaming_recognizer"))
         self._metrics = Metrics(args, "audio_seconds_total", "queued_seconds_total")
         gc.freeze()  # or each full collection would walk the modules and the vocabulary
 
@@ -75,7 +79,8 @@ class TritonPythonModel:
         (request,) = requests
         parameters, audio = json.loads(request.parameters()), read_input(request, "AUDIO").tobytes()
         if uploads.TOKEN in parameters:
-            self._exchange(request, str(parameters[uploads.TOKEN]), audio, uploads.CANCEL in parameters)
+            block = audio or _decoded(parameters.get(uploads.BLOCK, ""))
+            self._exchange(request, str(parameters[uploads.TOKEN]), block, uploads.CANCEL in parameters)
             return [None]
         if DESCRIBE in parameters and not audio:
             outputs = [checkpoint_output(self._checkpoint), text_output("TEXT", "")]
@@ -132,13 +137,23 @@ class TritonPythonModel:
 
     def _exchange(self, request: Request, token: str, block: bytes = b"", cancel: bool = False) -> None:
         def exchange(_: object) -> list[Any]:
-            return [json_output("RESULT", self._switchboard.exchange(token, block, cancel)), text_output("TEXT", "")]
+            answer = self._switchboard.exchange(token, block, cancel)
+            if self._wants_base64 and "send" in answer:
+                answer = answer | {"base64": True}
+            return [json_output("RESULT", answer), text_output("TEXT", "")]
 
         self._deferred.answer(request, exchange)
 
     def _counted(self, result: WireTranscript) -> WireTranscript:
         self._metrics.record(audio_seconds_total=result["duration"])
         return result
+
+
+def _decoded(block: Any) -> bytes:
+    try:
+        return b64decode(block)
+    except (TypeError, ValueError):
+        raise InvalidArgumentError(f"{uploads.BLOCK} must be base64") from None
 
 
 def _share_of_queue(config: Mapping[str, Any]) -> float:

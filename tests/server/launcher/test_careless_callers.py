@@ -21,10 +21,11 @@ import pytest
 import tritonclient.grpc.aio as triton
 from tritonclient.utils import InferenceServerException
 
-from nemotron_client import Client, InvalidArgumentError
+from nemotron_client import AsyncClient, Client, InvalidArgumentError
 from nemotron_client.protocol.uploads import BLOCK_BYTES, CANCEL, SIZE, TOKEN
 from nemotron_client.sdk.connection import Connection
 from nemotron_client.sdk.request_stream import RequestStream
+from nemotron_client.sdk.sequence import Sequence
 from nemotron_server.launcher import Server, drain
 from nemotron_server.launcher.executable import crashes_on_cancels
 from support.client_cases import CLIPS, offline_text
@@ -89,6 +90,27 @@ async def time_out_around_refusals(url, calls, timeouts):
 
     await asyncio.gather(*map(caller, calls * 2))
     return outcomes
+
+
+def test_uploads_do_not_swell_the_buffers_of_live_streams(server):
+    """Triton passes its buffers around among all gRPC streams, and each would keep the largest AUDIO that it held."""
+    silence = np.zeros(4 * BLOCK_BYTES // 2, np.int16)  # which the model need not hear
+
+    async def growth():
+        connection, sizes = Connection(server.grpc_url), []
+        streams = [Sequence(connection, "asr_streaming") for _ in range(60)]
+        async with AsyncClient(server.grpc_url, retries=6) as client:
+            for _ in range(20):
+                upload = asyncio.ensure_future(client.transcribe(silence))
+                while not upload.done():
+                    await asyncio.gather(*(stream.exchange() for stream in streams))
+                assert upload.result().duration == len(silence) / 16_000
+                sizes.append(megabytes(server))
+        await asyncio.gather(*(stream.close() for stream in streams))
+        await connection.close()
+        return sizes[-1] - sizes[1]
+
+    assert asyncio.run(growth()) < 20  # of the 75 MB that were sent
 
 
 def test_tritons_pool_keeps_no_more_blocks_than_were_open_at_once(server):

@@ -150,6 +150,8 @@ def test_a_timeout_and_a_failing_callback_stop_the_work(server):
         (b"", {"upload_size": "many"}, "INVALID_ARGUMENT: .*upload_size"),
         (b"RIFF", {"upload_size": 10}, "INVALID_ARGUMENT: .*empty AUDIO"),
         (b"", {"upload_size": 0}, "INVALID_ARGUMENT: .*empty"),
+        (b"", {"upload": "mine", "upload_block": "A"}, "INVALID_ARGUMENT: .*base64"),
+        (b"", {"upload": "mine", "upload_block": 5}, "INVALID_ARGUMENT: .*base64"),
         (b"", {"upload": "mine"}, "INVALID_ARGUMENT: .*last answer"),
         (b"", {"upload": f"{'0' * 16}.{'0' * 32}"}, "UNAVAILABLE: the upload is gone"),
     ],
