@@ -273,6 +273,20 @@ def test_text_goes_only_when_the_user_says_so(page, link):
     assert (lines(page), asked) == ([], ["beforeunload"])
 
 
+def test_a_question_that_follows_another_at_once_gets_its_own_answer(page, link):
+    page.set_input_files("#file", CLIP)
+    status_is(page, "Done.")
+    page.evaluate(
+        """() => new Promise((closed) => {
+            document.getElementById("dialog").addEventListener("close", closed);
+            for (const name of ["#clear", "[value='Keep it']", "#clear"]) document.querySelector(name).click();
+        })"""
+    )
+    assert lines(page)
+    press(page, "Clear it")
+    expect(page.locator("#speech p")).to_have_count(0, timeout=10_000)
+
+
 def test_settings_change_while_the_microphone_stays_on(page, link, two_checkpoints):
     speak(page)
     change(page, "Language", "German")

@@ -7,7 +7,10 @@ export function ask(question, answers) {
   const dialog = $("dialog");
   $("question").textContent = question;
   $("answers").replaceChildren(...answers.map((value) => create("button", { value }, value)));
-  dialog.returnValue = "";
   dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue)));
+  return new Promise((resolve) => {
+    $("answers").onsubmit = ({ submitter }) => resolve(submitter.value);
+    // A dialog tells of its closing a frame later, by when it may be open with the next question.
+    dialog.onclose = () => dialog.open || resolve("");
+  });
 }
