@@ -23,6 +23,7 @@ import yaml
 from support.client_cases import ROOT
 
 CHART = ROOT / "deploy/helm"
+_HELD_PORTS = []
 
 
 def missing(what):
@@ -44,8 +45,12 @@ def wheel_folder():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return holder.getsockname()[1]
+    """It stays bound, so that the other worker is not given it. A server that reuses addresses can still listen."""
+    _HELD_PORTS.append(holder := socket.socket())
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        holder.setsockopt(socket.SOL_SOCKET, option, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def wait_for(condition, seconds=90):
