@@ -6,24 +6,17 @@ import pytest
 
 from nemotron_client import cli
 from support.client_cases import CLIPS
-from support.deploy_tools import free_port, make_certificate, nginx
+from support.deploy_tools import free_port, make_certificate, nginx_proxy
 
 PROXY = """
-pid nginx.pid;
-error_log stderr crit;
-events {}
-http {
-  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-  access_log off;
-  server {
-    listen 127.0.0.1:%d ssl;
-    http2 on;
-    ssl_certificate server.pem; ssl_certificate_key server.key;
-    ssl_client_certificate client.pem; ssl_verify_client on;
-    if ($http_authorization != "Bearer s3cret") { return 401; }
-    location / { grpc_pass %s; }
-    location /v2 { proxy_pass http://%s; }
-  }
+server {
+  listen 127.0.0.1:%d ssl;
+  http2 on;
+  ssl_certificate server.pem; ssl_certificate_key server.key;
+  ssl_client_certificate client.pem; ssl_verify_client on;
+  if ($http_authorization != "Bearer s3cret") { return 401; }
+  location / { grpc_pass %s; }
+  location /v2 { proxy_pass http://%s; }
 }
 """
 TOKEN = "--header=Authorization: Bearer s3cret"
@@ -45,7 +38,7 @@ def bench(server, tmp_path_factory):
         status = cli.main(["bench", name, str(manifest), "-o", str(result), *access, *http, *flags])
         return None if status else result.read_text()
 
-    with nginx(PROXY % (port, cached.grpc_url, cached.http_url), folder, port):
+    with nginx_proxy(PROXY % (port, cached.grpc_url, cached.http_url), folder, port):
         yield run
 
 

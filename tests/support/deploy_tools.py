@@ -24,6 +24,16 @@ from support.client_cases import ROOT
 
 CHART = ROOT / "deploy/helm"
 _HELD_PORTS = []
+_PROXY = """
+pid nginx.pid;
+error_log stderr crit;
+events {}
+http {
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  access_log off;
+  %s
+}
+"""
 
 
 def missing(what):
@@ -90,6 +100,11 @@ def nginx(config, folder, port):
             yield
         finally:
             process.kill()
+
+
+def nginx_proxy(directives, folder, port):
+    """`directives` are those of the http block."""
+    return nginx(_PROXY % directives, folder, port)
 
 
 def make_certificate(folder, name, subject):

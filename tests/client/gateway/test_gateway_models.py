@@ -19,7 +19,7 @@ from riva.client.proto import riva_asr_pb2
 from nemotron_client import Checkpoint, Client
 from nemotron_perf.bench.gateway import running_gateway
 from nemotron_server.launcher import Server, drain
-from support.deploy_tools import free_port, nginx, wait_for
+from support.deploy_tools import free_port, nginx_proxy, wait_for
 from support.gateway_cases import (
     CLIP,
     FIRST,
@@ -39,17 +39,11 @@ def checkpoint(name, backend):
 
 CHECKPOINTS = {"": checkpoint("unified", "onnx"), "hr_": checkpoint("cached-prompt", "torch")}
 NO_STATISTICS = """
-pid nginx.pid;
-events {}
-http {
-  access_log off;
-  client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fast; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
-  server {
-    listen 127.0.0.1:%d;
-    http2 on;
-    location ~ ModelStatistics { return 403; }
-    location / { grpc_pass %s; }
-  }
+server {
+  listen 127.0.0.1:%d;
+  http2 on;
+  location ~ ModelStatistics { return 403; }
+  location / { grpc_pass %s; }
 }
 """
 
@@ -230,7 +224,7 @@ def test_the_name_of_a_checkpoint_that_has_been_unloaded_is_an_error(front, both
 def test_a_gateway_that_may_not_list_the_models_serves_its_default(both, texts, tmp_path):
     port = free_port()
     with (
-        nginx(NO_STATISTICS % (port, both.grpc_url), tmp_path, port),
+        nginx_proxy(NO_STATISTICS % (port, both.grpc_url), tmp_path, port),
         running_gateway(f"--url=127.0.0.1:{port}", "--prefix=hr_") as gateway,
         openai_client(gateway) as client,
     ):

@@ -2,7 +2,6 @@
 
 import json
 import ssl
-import subprocess
 from types import SimpleNamespace
 
 import grpc
@@ -16,7 +15,7 @@ from riva.client.proto import riva_asr_pb2
 from nemotron_client.cli import main
 from nemotron_perf.bench.gateway import running_gateway
 from support.client_cases import offline_text
-from support.deploy_tools import tool, wait_for
+from support.deploy_tools import make_certificate, wait_for
 from support.gateway_cases import CLIP, FIRST, append, configure, streamed_text
 from support.gateway_fixtures import KEY
 
@@ -26,10 +25,8 @@ TRACE_ID = "0af7651916cd43dd8448eb211c80319c"
 @pytest.fixture(scope="module")
 def secure(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("secure")
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout tls.key -out tls.crt"
-    names = "-subj /CN=gateway -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([tool("openssl"), *request.split(), *names.split()], cwd=folder, check=True)
-    certificate, log = folder / "tls.crt", folder / "access.log"
+    make_certificate(folder, "tls", "IP:127.0.0.1")
+    certificate, log = folder / "tls.pem", folder / "access.log"
     flags = [f"--api-key={KEY}", f"--listen-cert={certificate}", f"--listen-key={folder / 'tls.key'}"]
     with log.open("w") as file, running_gateway(f"--url={server('unified').grpc_url}", *flags, log=file) as gateway:
         trust = ssl.create_default_context(cafile=certificate)

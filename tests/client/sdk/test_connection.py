@@ -13,29 +13,23 @@ import pytest
 from nemotron_client import AsrError, AsyncClient, Client, DeadlineError, InvalidArgumentError, Tls, UnavailableError
 from nemotron_client.cli import main
 from support.client_cases import CLIPS, COMMAND, offline_text, streaming_case
-from support.deploy_tools import free_port, make_certificate, nginx, wait_for
+from support.deploy_tools import free_port, make_certificate, nginx_proxy, wait_for
 
 CLIP = CLIPS / "en-young-man.wav"
 TOKEN = {"Authorization": "Bearer s3cret"}
 # A call's `x-route` header makes the proxy act as a server that is down. Each call is a line in the log.
 PROXY = """
-pid nginx.pid;
-error_log stderr crit;
-events {}
-http {
-  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-  log_format calls "$http_x_test $http_x_test$uri";
+log_format calls "$http_x_test $http_x_test$uri";
+server {
+  listen 127.0.0.1:%d ssl;
+  http2 on;
   access_log calls.log calls;
-  server {
-    listen 127.0.0.1:%d ssl;
-    http2 on;
-    ssl_certificate server.pem; ssl_certificate_key server.key;
-    ssl_client_certificate client.pem; ssl_verify_client optional;
-    if ($ssl_client_verify != SUCCESS) { return 403; }
-    if ($http_authorization != "Bearer s3cret") { return 401; }
-    if ($http_x_route = down) { return 503; }
-    location / { grpc_pass %s; }
-  }
+  ssl_certificate server.pem; ssl_certificate_key server.key;
+  ssl_client_certificate client.pem; ssl_verify_client optional;
+  if ($ssl_client_verify != SUCCESS) { return 403; }
+  if ($http_authorization != "Bearer s3cret") { return 401; }
+  if ($http_x_route = down) { return 503; }
+  location / { grpc_pass %s; }
 }
 """
 
@@ -54,7 +48,7 @@ def proxy(server, tmp_path_factory):
     def calls(name):
         return Counter((folder / "calls.log").read_text().split())[name]
 
-    with nginx(PROXY % (port, server("unified").grpc_url), folder, port):
+    with nginx_proxy(PROXY % (port, server("unified").grpc_url), folder, port):
         yield SimpleNamespace(folder=folder, url=f"127.0.0.1:{port}", client=client, calls=calls)
 
 
