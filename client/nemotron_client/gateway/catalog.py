@@ -9,17 +9,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from nemotron_client.gateway.description import ANSWER_SECONDS, Description, describe
 from nemotron_client.gateway.errors import ModelNotFoundError
 from nemotron_client.protocol.checkpoint import Checkpoint
-from nemotron_client.protocol.errors import AsrError, InvalidArgumentError, Reason, UnavailableError
+from nemotron_client.protocol.errors import AsrError, Reason
 from nemotron_client.protocol.options import Mode
 from nemotron_client.sdk.async_client import AsyncClient
 
 T = TypeVar("T")
 
 _FRESH_SECONDS = 1.0  # models come and go while the server runs
-_ANSWER_SECONDS = 5.0
-_KNOWN_ANSWER_SECONDS = 0.25  # calls to every model wait for the slowest, whose last answer will do
 _REMEMBERED_NAMES = 100
 _ENDINGS = ("", "_offline", "_streaming")
 # NIM's names, which voice agents send unasked, go on after the size: parakeet-1.1b-en-US-asr-streaming.
@@ -29,6 +28,7 @@ _OUR_KINDS_OF_NAME = re.compile(
     r"|.+_(asr)?|.*asr_(offline|streaming)",  # a prefix, or one of its ensembles
     re.IGNORECASE,
 )
+_WELL_KNOWN_OTHERS = re.compile(r"([\w.-]+/)?(whisper|gpt-|nemotron-asr|parakeet-.*-asr)", re.IGNORECASE)
 _LONGEST_NAME = 255
 
 
@@ -37,7 +37,7 @@ class Model:
     id: str  # as listed
     prefix: str
     modes: tuple[Mode, ...]
-    checkpoint: Checkpoint | None  # unknown if the model runs on version 0.1.0
+    checkpoint: Checkpoint | None  # unknown if the model runs on version 0.1.0, or has never answered
 
     def answers_to(self, name: str) -> bool:
         own = self.checkpoint.name if self.checkpoint else self.id
@@ -79,7 +79,7 @@ class Catalog:
 
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
-        self._known: dict[str, Checkpoint] = {}
+        self._descriptions: dict[str, Description] = {}
         self._ever_loaded: set[Model] = set()
         self._names: set[int] = set()  # hashes of those that requests have given
         self._prefixes, self.models = Recent(self._list), Recent(self._describe_all)
@@ -101,6 +101,8 @@ class Catalog:
         named = [model for model in models if model.answers_to(name)]
         if named := named or [model for model in models if model.is_copy_of(name)]:
             return next((model for model in named if mode in model.modes), named[0]).prefix
+        if (problems := self._problems()) and (is_ours or not _WELL_KNOWN_OTHERS.match(name)):
+            raise problems[0]  # the name may be that model's
         # A default that runs on version 0.1.0 may be the very checkpoint that is meant.
         if is_ours and all(model.checkpoint for model in models if model.prefix == default):
             self._names.discard(hash(name))  # so that it works as soon as it is loaded
@@ -111,6 +113,10 @@ class Catalog:
         return len(name) <= _LONGEST_NAME and (
             bool(_OUR_KINDS_OF_NAME.fullmatch(name)) or any(model.answers_to(name) for model in self._ever_loaded)
         )
+
+    def _problems(self) -> list[AsrError]:
+        """Of the models that have never answered. They are copies, since a traceback keeps its caller's audio."""
+        return [each.problem.with_message(str(each.problem)) for each in self._descriptions.values() if each.problem]
 
     async def _list(self) -> Mapping[str, tuple[Mode, ...]]:
         try:
@@ -124,38 +130,26 @@ class Catalog:
         """The default comes first. Where several prefixes hold one checkpoint, the first is listed by its name."""
         modes = await self._prefixes()
         prefixes = sorted(modes, key=lambda prefix: (prefix != self._client.prefix, prefix))
-        checkpoints = await asyncio.gather(*(self._checkpoint(prefix, modes[prefix][0]) for prefix in prefixes))
-        self._known = {prefix: found for prefix, found in zip(prefixes, checkpoints, strict=True) if found}
+        self._descriptions = {
+            prefix: self._descriptions.get(prefix) or Description(self._client.with_prefix(prefix))
+            for prefix in prefixes
+        }
+        await asyncio.gather(*(each.refresh(modes[prefix][0]) for prefix, each in self._descriptions.items()))
+        if (problems := self._problems()) and len(problems) == len(prefixes):
+            raise problems[0]
         models: list[Model] = []
-        for prefix, found in zip(prefixes, checkpoints, strict=True):
+        for prefix in prefixes:
+            found = self._descriptions[prefix].checkpoint
             is_first = found and not any(model.answers_to(found.name) for model in models)
             models.append(Model(found.name if found and is_first else f"{prefix}asr", prefix, modes[prefix], found))
         self._ever_loaded.update(models)
         return models
 
-    async def _checkpoint(self, prefix: str, mode: Mode) -> Checkpoint | None:
-        seconds = _KNOWN_ANSWER_SECONDS if prefix in self._known else _ANSWER_SECONDS
-        try:
-            return await self._describe(prefix, mode, seconds)
-        except InvalidArgumentError:  # it has just been unloaded, or it only has a name like ours
-            return None
-        except AsrError:
-            if prefix in self._known:  # one model's trouble must not keep calls from the others
-                return self._known[prefix]
-            raise
-
-    async def _describe(self, prefix: str, mode: Mode, seconds: float = _ANSWER_SECONDS) -> Checkpoint | None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                return await self._client.with_prefix(prefix).checkpoint(mode)
-        raise UnavailableError(f"{prefix}asr_{mode} has not said which checkpoint it serves; try again")
-
     async def _is_ready(self) -> bool:
         """The default's own processes must answer: Triton says that it is ready when they have hung or are draining."""
-        default = self._client.prefix
         with suppress(AsrError, TimeoutError):
-            async with asyncio.timeout(_ANSWER_SECONDS):
-                modes = (await self._prefixes()).get(default, ())
-                await asyncio.gather(*(self._describe(default, mode) for mode in modes))
+            async with asyncio.timeout(ANSWER_SECONDS):
+                modes = (await self._prefixes()).get(self._client.prefix, ())
+                await asyncio.gather(*(describe(self._client, mode) for mode in modes))
                 return bool(modes)
         return False
