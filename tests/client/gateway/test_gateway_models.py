@@ -1,5 +1,6 @@
 """One gateway before a server with two checkpoints, both from repositories that an earlier release exported."""
 
+import base64
 import hashlib
 import json
 import re
@@ -15,6 +16,7 @@ import pytest
 import requests
 from riva.client import AudioEncoding, RecognitionConfig, StreamingRecognitionConfig
 from riva.client.proto import riva_asr_pb2
+from websockets.sync.client import connect
 
 from nemotron_client import Checkpoint, Client
 from nemotron_perf.bench.gateway import running_gateway
@@ -160,6 +162,19 @@ def test_a_realtime_session_changes_its_checkpoint(front, texts):
         for name, prefix in (("cached-prompt", "hr_"), ("gpt-4o-transcribe", "")):
             configure(connection, transcription={"model": name})
             assert commit(connection) == texts[prefix][1]
+
+
+@pytest.mark.parametrize(("in_session", "prefix"), [("", "hr_"), ("unified", "")])
+def test_a_nim_session_that_names_no_checkpoint_gets_the_one_in_its_url(front, texts, in_session, prefix):
+    settings = {"input_audio_params": {}, "input_audio_transcription": {"model": in_session}}
+    with connect(f"{front.http_url.replace('http', 'ws')}/v1/realtime?model=cached-prompt") as socket:
+        socket.send(json.dumps({"type": "transcription_session.update", "session": settings}))
+        socket.send(json.dumps({"type": "input_audio_buffer.append", "audio": base64.b64encode(FIRST).decode()}))
+        socket.send(json.dumps({"type": "input_audio_buffer.done"}))
+        events = [json.loads(socket.recv(60))]
+        while not events[-1].get("is_last_result"):
+            events.append(json.loads(socket.recv(60)))
+    assert "".join(event.get("transcript", "") for event in events).strip() == texts[prefix][1]
 
 
 def test_the_prefix_flag_chooses_the_default(both, texts):

@@ -21,9 +21,7 @@ _MAX_SETTINGS = 2**18  # they are kept for as long as the session lasts
 
 
 class Connection:
-    def __init__(
-        self, socket: web.WebSocketResponse, backend: Backend, extras: Json, beta: bool, model: str | None
-    ) -> None:
+    def __init__(self, socket: web.WebSocketResponse, backend: Backend, extras: Json, beta: bool, model: str) -> None:
         self._socket, self._backend, self._extras, self._beta = socket, backend, extras, beta
         self._model = model  # the URL's, for as long as the session names none
         self._id, self._session, self._turns = new_id("sess"), Session(), Turns()

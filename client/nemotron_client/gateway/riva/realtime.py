@@ -35,15 +35,15 @@ async def create_session(request: web.Request) -> web.Response:
 async def connect(request: web.Request) -> web.WebSocketResponse:
     """A client is NIM's if it shows a ticket, or if its first event has NIM's settings. Any other is OpenAI's."""
     query = {name: value for name, value in request.query.items() if name not in ("model", "intent")}
-    backend, extras = request.app[BACKEND], extra_options(query, STREAM_EXTRAS)
+    backend, extras, model = request.app[BACKEND], extra_options(query, STREAM_EXTRAS), request.query.get("model", "")
 
     async def choose(messages: Messages, socket: web.WebSocketResponse) -> tuple[Any, Messages]:
-        nims = _Connection(socket, backend, extras)
+        nims = _Connection(socket, backend, extras, model)
         if offered_ticket(request):
             await nims.greet()
             return nims, messages
         beta = "realtime=v1" in request.headers.get("OpenAI-Beta", "")
-        await (openais := openai.Connection(socket, backend, extras, beta, request.query.get("model"))).greet()
+        await (openais := openai.Connection(socket, backend, extras, beta, model)).greet()
         first = await anext(messages)
         return nims if _has_nims_settings(first) else openais, prepended(first, messages)
 
@@ -65,8 +65,9 @@ def _described(session_id: str, session: Session) -> Json:
 
 
 class _Connection:
-    def __init__(self, socket: web.WebSocketResponse, backend: Backend, extras: Json) -> None:
+    def __init__(self, socket: web.WebSocketResponse, backend: Backend, extras: Json, model: str) -> None:
         self._socket, self._backend, self._extras = socket, backend, extras
+        self._model = model  # the URL's, for as long as the session names none
         self._id, self._item, self._session = new_id("sess"), new_id("item"), Session()
         self._streaming = self._done = False
         self._held: Any = None  # a final result after `done`, until it is known whether it is the last
@@ -80,7 +81,7 @@ class _Connection:
             self._streaming = self._done = False
             audio = self._until_done(messages)
             if (first := await anext(audio, None)) is not None:
-                self._streaming, config = True, {"config": self._session.as_riva(), "interim_results": True}
+                self._streaming, config = True, {"config": self._session.as_riva(self._model), "interim_results": True}
                 requests = prepended(
                     riva_asr_pb2.StreamingRecognizeRequest(streaming_config=config), prepended(first, audio)
                 )
@@ -118,7 +119,7 @@ class _Connection:
     async def _update(self, session: Session) -> None:
         if self._streaming:
             raise FieldError("session", "cannot change amid audio; send input_audio_buffer.done first")
-        config = session.as_riva()
+        config = session.as_riva(self._model)
         options = self._extras | session.hints() | text_options(config, streaming=True)
         audio = audio_options(config, b"") if session.input_audio_format == "pcm16" else {}
         try:

@@ -51,13 +51,12 @@ def make_server(backend: Backend, host: str, port: int, credentials: Any) -> tup
         for name, method in _METHODS.items()
     }
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
+    address = f"{host}:{port}"
     try:
-        address = f"{host}:{port}"
-        return server, server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(
-            address
-        )
+        bound = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
     except RuntimeError:
-        raise AsrError(f"cannot listen on {host}:{port}; is it in use? Choose another --riva-port") from None
+        raise AsrError(f"cannot listen on {address}; is it in use? Choose another --riva-port") from None
+    return server, bound
 
 
 def _handler(backend: Backend, name: str, method: Method, request_type: Any) -> Any:

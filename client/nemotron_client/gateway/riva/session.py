@@ -87,7 +87,7 @@ class Session(Fields):
         hints = parse(_HINTS, {"prompt": self.input_audio_transcription.prompt}, "session.input_audio_transcription")
         return {"boost_hints": hints.options()["boost_hints"]}
 
-    def as_riva(self) -> Any:
+    def as_riva(self, default_model: str) -> Any:
         chosen, boosting = self.recognition_config, self.word_boosting
         try:
             config = riva.client.RecognitionConfig(
@@ -95,7 +95,7 @@ class Session(Fields):
                 sample_rate_hertz=self.input_audio_params.sample_rate_hz,
                 audio_channel_count=self.input_audio_params.num_channels,
                 language_code=self.input_audio_transcription.language,
-                model=self.input_audio_transcription.model,
+                model=self.input_audio_transcription.model or default_model,
                 max_alternatives=chosen.max_alternatives,
                 enable_word_time_offsets=chosen.enable_word_time_offsets,
                 profanity_filter=chosen.enable_profanity_filter,
