@@ -14,7 +14,7 @@ from nemotron_client.subtitles.formats import to_srt, to_vtt
 from nemotron_perf.bench.gateway import running_gateway
 from nemotron_server.launcher import Server
 from support.client_cases import samples_of
-from support.deploy_tools import free_port, wait_for
+from support.deploy_tools import free_port, metrics, wait_for
 from support.gateway_cases import CLIP, SPEECH, chromium_hearing, streamed_segments, two_checkpoint_repository, wav
 from support.gateway_fixtures import KEY
 
@@ -377,7 +377,8 @@ def test_the_keyboard_alone_gets_through_a_wrong_key_a_dead_gateway_and_a_new_ke
         expect(found).to_be_focused()
         page.keyboard.press("Enter")
 
-    flags = [f"--url={server('cached', 'torch').grpc_url}", f"--port={free_port()}", "--max-upload-mb=1"]
+    shared = server("cached", "torch")
+    flags = [f"--url={shared.grpc_url}", f"--port={free_port()}", "--max-upload-mb=1", "--drain-seconds=0"]
     with running_gateway(*flags, f"--api-key={KEY}") as gateway:
         page.goto(gateway.http_url)
         enter(f"{KEY}\u201d", "alert", "The API key is wrong. It holds the character \u201d")
@@ -386,6 +387,9 @@ def test_the_keyboard_alone_gets_through_a_wrong_key_a_dead_gateway_and_a_new_ke
         expect(page.get_by_label("Language")).to_have_accessible_description(re.compile("cannot be told a language"))
         push_the_button("Start microphone")
         words_appear(page, "#speech .line[aria-hidden]")
+        gateway.process.terminate()  # a kill would leave its stream open for a minute, and other tests need every one
+        gateway.process.wait(60)
+    wait_for(lambda: metrics(shared.metrics_url)["open_streams"] == 0)
     expect(page.get_by_role("alert")).to_contain_text("There is no connection to the gateway")
     assert_the_subtitles_hold_every_line(page)
     kept = lines(page)
