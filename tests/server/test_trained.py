@@ -47,7 +47,7 @@ def client(trained):
 
 @cache
 def said(words, language="en", speaker=0):
-    accent = "hr" if language == "hr" else ["en-us", "en-gb"][speaker % 2]
+    accent = "hr" if language == "hr" else ["en-us", "en"][speaker % 2]  # espeak-ng ignores a voice after en-gb
     return 0.7 * speak(words, f"{accent}+{UNSEEN_VOICES[speaker % len(UNSEEN_VOICES)]}", 130 + 7 * speaker % 70)
 
 
