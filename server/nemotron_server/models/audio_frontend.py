@@ -17,6 +17,7 @@ from nemotron_client.protocol.kinds import number_or_nan
 from nemotron_client.protocol.options import Options
 from nemotron_client.protocol.results import WireTranscript
 from nemotron_server.bundle.description import Description
+from nemotron_server.launcher.allocator import release_freed_memory, set_up_front_end_heaps
 from nemotron_server.launcher.drain import begin_work
 from nemotron_server.models.deferred import Deferred
 from nemotron_server.models.edge import (
@@ -41,6 +42,7 @@ from nemotron_server.offline.upload import Upload
 
 class TritonPythonModel:
     def initialize(self, args: Mapping[str, str]) -> None:
+        set_up_front_end_heaps()
         settings = Settings(args)
         require_current_format(settings)
         description = Description.open(settings.take_path("bundle"))
@@ -55,7 +57,7 @@ class TritonPythonModel:
             int(settings.take("pieces_in_flight")),
         )
         self._service = OfflineService(config, self._recognize, settings.request_defaults(), limits)
-        self._deferred, self._switchboard = Deferred(), Switchboard()
+        self._deferred, self._switchboard = Deferred(on_idle=release_freed_memory), Switchboard()
         self._hold = Hold()
         # Base64 costs time, so it is asked for only where there can be live streams whose buffers blocks would swell.
         self._wants_base64 = any(Path(args["model_repository"]).parent.glob("*streaming_recognizer"))

@@ -27,8 +27,9 @@ def send_all(senders: Sequence[Any], responses: Sequence[Response]) -> None:
 class Deferred:
     """No work waits for a thread. One that is done waits a while for more, as a new one costs 0.2 ms of CPU time."""
 
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
+    def __init__(self, on_idle: Callable[[], None] = lambda: None) -> None:
+        """The last thread calls `on_idle` as it ends."""
+        self._changed, self._on_idle = threading.Condition(), on_idle
         self._threads: set[threading.Thread] = set()
         self._offered: deque[Callable[[], None]] = deque()
         self._running, self._closing = 0, False
@@ -69,6 +70,8 @@ class Deferred:
                 self._running -= 1
                 if not self._running:
                     self._busy.close()
+        if not self._threads:
+            self._on_idle()
 
     def _next(self) -> Callable[[], None] | None:
         with self._changed:

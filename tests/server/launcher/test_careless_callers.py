@@ -1,4 +1,7 @@
-"""What stock clients do by mistake leaves the server running, and no larger. TIMEOUTS=5000 makes a long run of it."""
+"""What stock clients do by mistake leaves the server running, and no larger.
+
+TIMEOUTS=5000 UPLOADS=200 makes a long run of it.
+"""
 
 import asyncio
 import json
@@ -32,7 +35,7 @@ from support.client_cases import CLIPS, offline_text
 from support.deploy_tools import wait_for
 from support.stock_client import StockClient, edit_config, new_id
 
-TIMEOUTS = int(os.environ.get("TIMEOUTS", "300"))
+TIMEOUTS, UPLOADS = int(os.environ.get("TIMEOUTS", "300")), int(os.environ.get("UPLOADS", "40"))
 CLIP = CLIPS / "en-young-man.wav"
 NOT_AUDIO = b"not audio " * 400_000
 UNKNOWN = {"language": "xx"}
@@ -48,9 +51,9 @@ def server(repository, tmp_path_factory):
         running.kill()
 
 
-def megabytes(server):
+def megabytes(process):
     """Triton maps a region of /dev/shm once more each time it grows, which would count several times."""
-    memory = psutil.Process(server.pid).memory_info()
+    memory = psutil.Process(process.pid).memory_info()
     return (memory.rss - memory.shared) / 1e6
 
 
@@ -111,6 +114,26 @@ def test_uploads_do_not_swell_the_buffers_of_live_streams(server):
         return sizes[-1] - sizes[1]
 
     assert asyncio.run(growth()) < 20  # of the 75 MB that were sent
+
+
+def test_the_memory_of_many_uploads_at_once_is_given_back(repository):
+    silence = np.zeros(2_000_000, np.int16)
+
+    async def upload(count):
+        async with AsyncClient(own.grpc_url) as client:
+            transcripts = await asyncio.gather(*(client.transcribe(silence) for _ in range(count)))
+        assert {transcript.duration for transcript in transcripts} == {len(silence) / 16_000}
+
+    flags = ["--model-control-mode=explicit", "--load-model=asr_offline", "--load-model=offline_recognizer"]
+    with Server(repository("unified"), http_port=0, grpc_port=0, metrics_port=0, flags=flags) as own:
+        models = psutil.Process(own.pid).children()
+        asyncio.run(upload(2))
+        triton_before, models_before = megabytes(own), sum(map(megabytes, models))
+        asyncio.run(upload(UPLOADS))
+        # Each of Triton's pooled requests keeps its last block until it is used again.
+        wait_for(lambda: megabytes(own) < triton_before + 4 * UPLOADS)  # glibc alone would keep 8 MB each
+        wait_for(lambda: sum(map(megabytes, models)) < models_before + 100)
+        own.kill()
 
 
 def test_tritons_pool_keeps_no_more_blocks_than_were_open_at_once(server):
@@ -188,7 +211,7 @@ def test_timeouts_that_fall_as_requests_are_refused(server, state, calls, words)
     assert any(words in outcome for outcome in outcomes) and outcomes.total() > 1.2 * timeouts
     assert not any("Exceeds maximum queue size" in outcome for outcome in outcomes)  # Triton's own refusal
     assert still_transcribes(server)
-    assert megabytes(server) < before + max(400, timeouts / 2)  # well under the 4 MB of each call
+    assert megabytes(server) < before + 400  # well under the 4 MB of each call
 
 
 @pytest.mark.parametrize(("version", "held"), [("", True), ("2.56.0", True), ("2.57.0", False), ("2.100.0dev", False)])
