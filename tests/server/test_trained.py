@@ -203,7 +203,7 @@ def test_the_gateway_hears_a_file_a_turn_and_a_commit_at_the_last_word(trained_g
 
 
 def test_the_page_captions_its_microphone(trained_gateway, tmp_path):
-    spoken = joined(0.5, said("four nine two"), 1.2, said("Open the door."), 1)
+    spoken = joined(1.5, said("four nine two"), 1.2, said("Open the door."))  # a late start must cut no word
     (microphone := tmp_path / "said.wav").write_bytes(wav(spoken))
     with chromium_hearing(microphone) as browser:
         page = browser.new_page()

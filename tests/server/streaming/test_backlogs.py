@@ -21,6 +21,7 @@ from support.stock_client import StockClient, edit_config, new_id, text, timed_w
 
 SPEECH = pcm(all_speech()[: 28 * 16_000])
 IDLE_SECONDS = 2
+COSTLY = "140,1,1"  # so that a backlog far outlasts the looks at it, which are 50 ms apart
 
 
 @pytest.fixture(scope="module")
@@ -45,17 +46,22 @@ def pile_up(server, chunks, **options):
         return [answers.get(timeout=120) for _ in chunks]
 
 
+@pytest.fixture(scope="module")
+def words_of_small_packets(server):
+    return timed_words(StockClient(server("unified")).stream(SPEECH, 5120, context=COSTLY))
+
+
 @pytest.mark.parametrize("protocol", ["grpc", "http"])
-def test_live_chunks_pass_a_backlog_whose_text_is_that_of_small_packets(server, protocol):
-    running, data = server("unified"), SPEECH[:320_000]
+def test_live_chunks_pass_a_backlog_whose_text_is_that_of_small_packets(server, protocol, words_of_small_packets):
+    running = server("unified")
     client, live = StockClient(running), new_id()
     client.send(live, start=True)
     with ThreadPoolExecutor(1) as threads:
-        backlog = threads.submit(lambda: StockClient(running, protocol).stream(data, len(data), latency_ms=160))
+        backlog = threads.submit(lambda: StockClient(running, protocol).stream(SPEECH, len(SPEECH), context=COSTLY))
         wait_for(lambda: metrics(running.metrics_url)["backlogged_streams"] or backlog.done())
         client.send(live, SPEECH[:17_920], end=True)
         assert metrics(running.metrics_url)["backlogged_streams"] == 1
-    assert timed_words(backlog.result()) == timed_words(client.stream(data, 5120, latency_ms=160)) != []
+    assert timed_words(backlog.result()) == words_of_small_packets != []
 
 
 def test_chunks_sent_without_waiting_are_answered_in_order(server):
