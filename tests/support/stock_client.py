@@ -1,12 +1,15 @@
 """Talks to the server with nothing but tritonclient, as the protocol's documentation promises."""
 
 import json
+import shutil
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import tritonclient.grpc
 import tritonclient.http
+
+_STREAMING_MODELS = ("asr_streaming", "streaming_recognizer")
 
 
 class StockClient:
@@ -47,6 +50,10 @@ def edit_config(repository, model, old, new):
     path = repository / model / "config.pbtxt"
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
+
+
+def offline_copy(repository, folder):
+    return shutil.copytree(repository, folder / "repository", ignore=shutil.ignore_patterns(*_STREAMING_MODELS))
 
 
 def new_id():

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,7 +17,7 @@ from nemotron_server.launcher import Server
 from nemotron_server.offline.cutting import cut
 from support.long_recordings import pieces_heard, speech, wait_for_pieces, wav
 from support.nemo_cases import pcm
-from support.stock_client import StockClient, at_once, edit_config, timed_words, words
+from support.stock_client import StockClient, at_once, edit_config, offline_copy, timed_words, words
 
 RAW = {"encoding": "pcm_s16le"}
 SHORT = pcm(read_clip("en-young-man"))
@@ -75,8 +74,7 @@ def test_short_requests_pass_a_long_one_which_stops_costing_when_cancelled(serve
 
 
 def test_limits_are_named_and_harm_no_other_request(repository, tmp_path):
-    copy = shutil.copytree(repository("unified", "torch"), tmp_path / "repository")
-    shutil.rmtree(copy / "asr_streaming"), shutil.rmtree(copy / "streaming_recognizer")
+    copy = offline_copy(repository("unified", "torch"), tmp_path)
     edit_config(copy, "audio_frontend", '"86400"', '"400"')
     edit_config(copy, "audio_frontend", '"4096"', '"10"')
     edit_config(copy, "audio_frontend", "count: 2", "count: 1")
@@ -115,8 +113,7 @@ def test_limits_are_named_and_harm_no_other_request(repository, tmp_path):
 
 
 def test_no_finished_recording_is_lost_to_a_full_queue(repository, tmp_path):
-    copy = shutil.copytree(repository("unified"), tmp_path / "repository")
-    shutil.rmtree(copy / "asr_streaming"), shutil.rmtree(copy / "streaming_recognizer")
+    copy = offline_copy(repository("unified"), tmp_path)
     edit_config(copy, "offline_recognizer", "max_queue_size: 4096", "max_queue_size: 1")
     edit_config(copy, "audio_frontend", "count: 2", "count: 1")
     edit_config(copy, "offline_recognizer", "max_batch_size: 8", "max_batch_size: 1")

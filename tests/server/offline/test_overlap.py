@@ -1,7 +1,6 @@
 """Two batches at once, as on a GPU, give what one at a time does."""
 
 import io
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
@@ -17,7 +16,7 @@ from nemotron_server.offline.overlap import Overlap
 from nemotron_server.units import HISTORY_SAMPLES
 from support.long_recordings import pieces_heard, speech, wait_for_pieces, wav
 from support.nemo_cases import source
-from support.stock_client import StockClient, at_once
+from support.stock_client import StockClient, at_once, offline_copy
 
 AS_ON_A_GPU = """
 from nemotron_server.models.loading import Loaded
@@ -53,8 +52,7 @@ def test_padded_pieces_on_two_threads_give_their_own_tokens(name):
 
 
 def test_answers_sent_after_execute_reach_their_own_callers_through_a_drain(repository, tmp_path):
-    copy = shutil.copytree(repository("unified"), tmp_path / "repository")
-    shutil.rmtree(copy / "asr_streaming"), shutil.rmtree(copy / "streaming_recognizer")
+    copy = offline_copy(repository("unified"), tmp_path)
     with (copy / "offline_recognizer/1/model.py").open("a") as model:
         model.write(AS_ON_A_GPU)
     files, log = [wav(speech(9)[start * 4000 :][:40_000]) for start in range(12)], io.StringIO()

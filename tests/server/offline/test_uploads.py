@@ -23,13 +23,12 @@ from nemotron_server.offline.upload import Upload
 from support.audio_files import Format, encoded
 from support.client_cases import request_counts
 from support.long_recordings import pieces_heard, speech, wav
-from support.stock_client import StockClient, at_once, edit_config
+from support.stock_client import StockClient, at_once, edit_config, offline_copy
 
 
 @pytest.fixture(scope="module")
 def offline_repository(repository, tmp_path_factory):
-    copy = shutil.copytree(repository("tdt"), tmp_path_factory.mktemp("uploads") / "repository")
-    shutil.rmtree(copy / "asr_streaming"), shutil.rmtree(copy / "streaming_recognizer")
+    copy = offline_copy(repository("tdt"), tmp_path_factory.mktemp("uploads"))
     defaults = {"endpoint_ms": 240, "max_segment_ms": 3000, "channels": "separate", "collapse_repeats": "true"}
     lines = "".join(f'parameters {{ key: "{k}" value {{ string_value: "{v}" }} }}\n' for k, v in defaults.items())
     edit_config(copy, "audio_frontend", "# Defaults for", f"{lines}# Defaults for")
