@@ -16,7 +16,7 @@ from nemotron_perf.gpu_check.decoder_graphs import batch_sizes, check_decoder
 from nemotron_perf.gpu_check.runner import run_stage, summary
 from nemotron_perf.seeded import seeded_checkpoint
 from nemotron_server.bundle.selfcheck import VerificationError
-from nemotron_server.engine.recognizer import Job
+from nemotron_server.engine.jobs import Job
 from nemotron_server.engine.timeline import Timeline
 from nemotron_server.executors.batch import FIRST_SLOT, START
 from nemotron_server.streaming.latencies import choose_context

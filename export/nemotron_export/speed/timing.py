@@ -9,7 +9,8 @@ import numpy as np
 from nemotron_client.protocol.options import SAMPLE_RATE, Context, Options
 from nemotron_export.speech import all_speech
 from nemotron_server.config import ModelConfig
-from nemotron_server.engine.recognizer import Job, Recognizer
+from nemotron_server.engine.jobs import Job
+from nemotron_server.engine.recognizer import Recognizer
 from nemotron_server.engine.timeline import Timeline
 from nemotron_server.executors.batch import FIRST_SLOT, START, whole_window
 from nemotron_server.streaming.latencies import choose_context

@@ -22,7 +22,8 @@ from nemotron_export.checkpoints.checkpoint import FILTERS, WINDOW
 from nemotron_export.checkpoints.mel_filters import front_end_tensors
 from nemotron_perf.seeded import full_size_config
 from nemotron_server.config import ModelConfig, Precision
-from nemotron_server.engine.recognizer import Job, Recognizer
+from nemotron_server.engine.jobs import Job
+from nemotron_server.engine.recognizer import Recognizer
 from nemotron_server.executors.base import Executor, Kernels, TileSize
 from nemotron_server.executors.batch import whole_window
 from nemotron_server.executors.cuda import Lane

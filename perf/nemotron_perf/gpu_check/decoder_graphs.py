@@ -9,8 +9,9 @@ from nemotron_export.speed.timing import offline_jobs, stream_jobs, streamed_spe
 from nemotron_perf.bench.results import Row
 from nemotron_perf.gpu_check.speech import mismatch, require_alike, token_ids
 from nemotron_server.bundle.selfcheck import VerificationError
+from nemotron_server.engine.jobs import Job
 from nemotron_server.engine.phrases import Phrases
-from nemotron_server.engine.recognizer import Job, Recognizer
+from nemotron_server.engine.recognizer import Recognizer
 from nemotron_server.streaming.latencies import choose_context
 from nemotron_server.units import FRAME_SAMPLES
 

@@ -9,7 +9,8 @@ from nemotron_export.speed.timing import speech_clips
 from nemotron_perf.bench.results import Row
 from nemotron_server.bundle.selfcheck import VerificationError, token_mismatch
 from nemotron_server.config import ModelConfig
-from nemotron_server.engine.recognizer import Job, Recognizer
+from nemotron_server.engine.jobs import Job
+from nemotron_server.engine.recognizer import Recognizer
 from nemotron_server.units import FRAME_SAMPLES, MAX_PASS_FRAMES, Samples
 
 

@@ -187,7 +187,7 @@ class BoostedDecoder:
         counts = records[:, 4]
         lowest = np.minimum(np.minimum.accumulate(counts[::-1])[::-1], kept)
         records[:, 0][lowest < counts] = self._blank
-        decoded = self._greedy.tokens(records, np.array(firsts[:-1]))
+        decoded = self._greedy.emitted(records, np.array(firsts[:-1])).split()
         lengths = zip(decoded, np.diff(firsts).tolist(), waiting.tolist(), strict=True)
         return [tokens._replace(held=range(length - undone, length)) for tokens, length, undone in lengths]
 

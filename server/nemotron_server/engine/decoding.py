@@ -1,7 +1,7 @@
 """Batched greedy decoding for RNNT and TDT, token for token as NeMo's label-looping decoder."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,26 @@ class Span(NamedTuple):
     resume: int = START
     save: int = DISCARD
     bias: int = NO_BIAS  # from GreedyDecoder.add_bias
+
+
+class Emitted(NamedTuple):
+    """The tokens of several sequences, end to end."""
+
+    bounds: list[int]  # where each sequence's begin, and the last one's end
+    ids: NDArray[np.int64]
+    frames: NDArray[np.int64]
+    durations: NDArray[np.int64]
+    confidences: NDArray[np.float64]
+
+    def split_ids(self) -> list[list[int]]:
+        return self._split(self.ids)
+
+    def split(self, peeked: Iterable[Sequence[int]] = repeat(())) -> list[Tokens]:
+        return list(map(Tokens, *map(self._split, self[1:]), peeked))
+
+    def _split(self, column: Any) -> list[list[Any]]:
+        values = column.tolist()
+        return [values[first:end] for first, end in pairwise(self.bounds)]
 
 
 class GreedyDecoder:
@@ -71,15 +91,17 @@ class GreedyDecoder:
 
     def decode(self, frames: Tensor, spans: Sequence[Span]) -> list[Tokens]:
         """Decode up to MAX_SEQUENCES spans of `frames` [n, joint width]. They may overlap."""
-        table = int_table(spans)
-        order = np.argsort(table[:, 0] - table[:, 1], kind="stable")  # longest first, so the batch narrows as it ends
-        table = table[order]
+        return self.emit(frames, int_table(spans)).split()
+
+    def emit(self, frames: Tensor, spans: NDArray[np.int64]) -> Emitted:
+        """As `decode`, with a row of `spans` for each Span."""
+        order = np.argsort(spans[:, 0] - spans[:, 1], kind="stable")  # longest first, so the batch narrows as it ends
+        table = spans[order]
         with self.lane.active():
             _, save = self.load(frames, table, self._loop.size(len(spans)))
             records = self._loop.run(len(spans), int(table[0, 1] - table[0, 0]))
             self.store(save)
-        decoded = self.tokens(records, table[:, 0])
-        return [decoded[place] for place in np.argsort(order).tolist()]
+        return self.emitted(records[..., np.argsort(order)], spans[:, 0])
 
     def loop(self, step: Step, fields: int, steps_per_graph: int) -> Loop:
         if self._executor.fused_steps:
@@ -120,14 +142,11 @@ class GreedyDecoder:
         rows = self.rows(record.shape[1])
         self.feed(self.choose(rows, record), rows)
 
-    def tokens(self, records: NDArray[Any], firsts: NDArray[Any]) -> list[Tokens]:
-        """Split the records [steps, fields, sequences] by sequence, dropping blanks."""
+    def emitted(self, records: NDArray[Any], firsts: NDArray[Any]) -> Emitted:
+        """Order the records [steps, fields, sequences] by sequence, dropping blanks."""
         sequences, steps = np.nonzero(self._config.blank > records[:, 0].T)
         ids, frames, durations = records[steps, :3, sequences].astype(np.int64).T
         classes = self._config.blank + 1
         confidences = np.maximum(classes * records[steps, 3, sequences].astype(np.float64) - 1, 0) / (classes - 1)
-        ids, frames, durations, confidences = (
-            column.tolist() for column in (ids, frames - firsts[sequences], durations, confidences)
-        )
         bounds = np.searchsorted(sequences, np.arange(len(firsts) + 1)).tolist()
-        return [Tokens(ids[a:b], frames[a:b], durations[a:b], confidences[a:b]) for a, b in pairwise(bounds)]
+        return Emitted(bounds, ids, frames - firsts[sequences], durations, confidences)

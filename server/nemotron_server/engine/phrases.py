@@ -65,7 +65,7 @@ def ended(hashes: _Hashes) -> _Hashes:
 
 class PhraseCompiler:
     def __init__(self, pieces: Sequence[str]) -> None:
-        parts = [*Vocabulary(pieces).parts, []]
+        parts = [*Vocabulary(pieces).parts, ()]
         spelt = [b"".join(map(_spell, token)) for token in parts]
         texts = [text.decode(errors="replace") for text in spelt]
         self._alphabet = {" ", *(text for text in texts if len(text) == 1)}

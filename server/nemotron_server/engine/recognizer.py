@@ -3,10 +3,9 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise, product
-from typing import NamedTuple
+from itertools import accumulate, product
 
 import numpy as np
 import torch
@@ -17,25 +16,13 @@ from nemotron_client.protocol.options import Options
 from nemotron_server.config import ModelConfig, Precision
 from nemotron_server.engine.boosting import TABLE_KEYS, BoostedDecoder, BoostedSpan
 from nemotron_server.engine.decoding import NO_BIAS, GreedyDecoder, Span
-from nemotron_server.engine.phrases import PhraseCompiler, Phrases
+from nemotron_server.engine.jobs import Job, Wave, waves
+from nemotron_server.engine.phrases import PhraseCompiler
 from nemotron_server.engine.scripts import Scripts
 from nemotron_server.engine.tokens import Tokens
-from nemotron_server.executors.base import MAX_SEQUENCES, Executor, frame_budget, slice_frames
-from nemotron_server.executors.batch import DISCARD, START, Window, expand_runs
+from nemotron_server.executors.base import Executor, frame_budget, slice_frames
+from nemotron_server.executors.batch import Window, expand_runs
 from nemotron_server.executors.cuda import Mark
-
-
-class Job(NamedTuple):
-    """Windows whose kept frames are decoded as one sequence, between two rows of the decoder's state table."""
-
-    windows: Sequence[Window]
-    resume: int = START
-    save: int = DISCARD
-    peek: int = 0  # frames after the last window's kept ones to decode as well, from a copy of the saved state
-    phrases: Phrases | None = None  # from Recognizer.phrases; the same for all of a stream's jobs
-    pauses: Sequence[int] = ()  # as BoostedSpan.pauses
-    bias: int = NO_BIAS  # as Span.bias
-    keep_silence: bool = False  # for `recognize_recordings`
 
 
 def require_finite(tokens: Tokens) -> Tokens:
@@ -83,13 +70,13 @@ class Recognizer:
     def start(self, jobs: Sequence[Job]) -> Callable[[], list[Tokens]]:
         """Give the device its work, and return the call that waits for the tokens. The host is free in between."""
         results: list[Tokens] = []
-        started: deque[tuple[Mark, Tensor, Sequence[Span], Sequence[Job]]] = deque()
+        started: deque[tuple[Mark, Tensor, Wave]] = deque()
         with self._encoding:
-            for wave, spans in self._waves(jobs):
+            for wave in waves(jobs, self._wave_frames):
                 if len(started) == 2:  # on a GPU, this runs while the later wave is being encoded
                     results += self._decode_after(*started.popleft())
-                frames = self.encode([window for job in wave for window in _with_peek(job)])
-                started.append((self.executor.encoder.lane.mark(), frames, spans, wave))
+                frames = self.encode(wave.windows())
+                started.append((self.executor.encoder.lane.mark(), frames, wave))
         return lambda: results + [tokens for wave in started for tokens in self._decode_after(*wave)]
 
     def encode(self, windows: Sequence[Window]) -> Tensor:
@@ -107,54 +94,30 @@ class Recognizer:
                 frames.index_copy_(0, moves[1], rows[moves[0]])
         return frames
 
-    def _decode_after(self, encoded: Mark, frames: Tensor, spans: Sequence[Span], jobs: Sequence[Job]) -> list[Tokens]:
+    def _decode_after(self, encoded: Mark, frames: Tensor, wave: Wave) -> list[Tokens]:
+        """Jobs with phrases are a batch of their own, so that the others run none of the boosted step."""
+        boosts = np.array([job.phrases is not None for job in wave.jobs])
         with self._decoding:
             self.decoder.lane.follow(encoded)
-            return self._decode(frames, spans, jobs)
+            if not boosts.any():
+                return self._decode_plain(frames, wave)
+            plain = iter(() if boosts.all() else self._decode_plain(frames, wave.only(~boosts)))
+            boosted = iter(self._decode_boosted(frames, wave.only(boosts)))
+        return [next(boosted if job.phrases else plain) for job in wave.jobs]
 
-    def _decode(self, frames: Tensor, spans: Sequence[Span], jobs: Sequence[Job]) -> list[Tokens]:
-        results = self._decode_spans(frames, spans, jobs)
-        if peeking := [index for index, job in enumerate(jobs) if job.peek]:
-            beyond = [
-                Span(spans[i].end, spans[i].end + jobs[i].peek, spans[i].save, bias=jobs[i].bias) for i in peeking
+    def _decode_plain(self, frames: Tensor, wave: Wave) -> list[Tokens]:
+        heard = self.decoder.emit(frames, wave.spans)
+        return heard.split(wave.peeked(lambda beyond: self.decoder.emit(frames, beyond.spans).split_ids()))
+
+    def _decode_boosted(self, frames: Tensor, wave: Wave) -> list[Tokens]:
+        def decode(part: Wave, paused: bool) -> list[Tokens]:
+            spans = [
+                BoostedSpan(Span(*span), job.phrases, job.pauses if paused else ())
+                for span, job in zip(part.spans.tolist(), part.jobs, strict=True)
+                if job.phrases
             ]
-            peeks = self._decode_spans(frames, beyond, [jobs[index] for index in peeking], paused=False)
-            for index, peeked in zip(peeking, peeks, strict=True):
-                results[index] = Tokens(*results[index][:4], peeked.ids, results[index].held)
-        return results
+            return self.boosted_decoder.decode(frames, spans)
 
-    def _decode_spans(
-        self, frames: Tensor, spans: Sequence[Span], jobs: Sequence[Job], paused: bool = True
-    ) -> list[Tokens]:
-        """Jobs with phrases are a batch of their own, so that the others run none of the boosted step."""
-        with_phrases = [
-            BoostedSpan(span, job.phrases, job.pauses if paused else ())
-            for span, job in zip(spans, jobs, strict=True)
-            if job.phrases
-        ]
-        if not with_phrases:
-            return self.decoder.decode(frames, spans)
-        without = [span for span, job in zip(spans, jobs, strict=True) if not job.phrases]
-        plain = iter(self.decoder.decode(frames, without) if without else ())
-        boosted = iter(self.boosted_decoder.decode(frames, with_phrases))
-        return [next(boosted if job.phrases else plain) for job in jobs]
-
-    def _waves(self, jobs: Sequence[Job]) -> Iterator[tuple[Sequence[Job], list[Span]]]:
-        """Split jobs, in order, into groups that the decoder can hold."""
-        sizes = [sum(len(window.kept_frames) for window in job.windows) + job.peek for job in jobs]
-        first = 0
-        while first < len(jobs):
-            bounds = [0, *accumulate(sizes[first : first + MAX_SEQUENCES])]
-            fitting = [pair for pair in pairwise(bounds) if pair[1] <= self._wave_frames]
-            assert fitting, "a chunk or piece is far shorter than a wave"
-            wave = jobs[first : first + len(fitting)]
-            placed = zip(fitting, wave, strict=True)
-            yield wave, [Span(a, b - job.peek, job.resume, job.save, job.bias) for (a, b), job in placed]
-            first += len(wave)
-
-
-def _with_peek(job: Job) -> Sequence[Window]:
-    if not job.peek:
-        return job.windows
-    *earlier, (samples, prompt, mask, keep, place, source) = job.windows
-    return [*earlier, Window(samples, prompt, mask, slice(keep.start, keep.stop + job.peek), place, source)]
+        heard = decode(wave, True)
+        peeked = wave.peeked(lambda beyond: [tokens.ids for tokens in decode(beyond, False)])
+        return [tokens._replace(peeked=ids) for tokens, ids in zip(heard, peeked, strict=True)]

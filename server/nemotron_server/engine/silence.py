@@ -5,6 +5,7 @@ statistics does not cure that, and 40 ms can be enough, so it is cut from the au
 """
 
 import re
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +23,9 @@ _MOMENT = SAMPLE_RATE // 200
 
 # Silence is a signal that stands still, at any level: A-law has no zero. An eighth of a 16-bit step is above the ripple
 # that resamplers and lossy codecs leave on it, and below the floor of the features.
-_STILL = np.float32(2**-18)
+_STILL = 2.0**-18
 _STILL_PROBES = re.compile(b"\x01{%d,}" % (MIN_SILENCE // HOP_SAMPLES - 1))
+_GLANCE = 4  # samples: even quiet speech seldom repeats one so often
 
 
 def find_silences(samples: Samples) -> list[Stretch]:
@@ -36,6 +38,19 @@ def find_silences(samples: Samples) -> list[Stretch]:
         bounds = first + _level_bounds(stretch)
         silences += [(int(bounds[i]), int(bounds[i + 1])) for i in np.flatnonzero(np.diff(bounds) >= MIN_SILENCE)]
     return silences
+
+
+def may_touch_silence(samples: Samples) -> bool:
+    """A few glances, for a stream's packets. If this and the packet before give False, no silence reaches into this."""
+    at = samples.item
+    for end in range(len(samples), _GLANCE - 1, 2 * _GLANCE - MIN_SILENCE):
+        if abs(at(end - 1) - at(end - 2)) <= _STILL and _is_still(samples[end - _GLANCE : end].tolist()):
+            return True
+    return len(samples) < _GLANCE
+
+
+def _is_still(values: list[float]) -> bool:
+    return all(abs(later - earlier) <= _STILL for earlier, later in pairwise(values))
 
 
 def _level_bounds(samples: Samples) -> NDArray[np.intp]:

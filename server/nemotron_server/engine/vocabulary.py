@@ -24,7 +24,7 @@ class Vocabulary:
     def __init__(self, pieces: Sequence[str]) -> None:
         self.punctuates = any(piece.endswith(SENTENCE_ENDS) for piece in pieces)
         self.languages = {token: tag[1] for token, tag in enumerate(map(LANGUAGE_TAG.fullmatch, pieces)) if tag}
-        self.parts = [[] if token in self.languages else _split(piece) for token, piece in enumerate(pieces)]
+        self.parts = [() if token in self.languages else _split(piece) for token, piece in enumerate(pieces)]
         # By token: whether it is more than punctuation, and whether that follows a space.
         self.spoken = [any(part.text and not part.punctuation for part in parts) for parts in self.parts]
         self.starts_word = [any(part.after_space and not part.punctuation for part in parts) for parts in self.parts]
@@ -43,10 +43,10 @@ def is_opening(character: str) -> bool:
     return character in "¿¡" or unicodedata.category(character) in ("Ps", "Pi")
 
 
-def _split(piece: str) -> list[Part]:
+def _split(piece: str) -> tuple[Part, ...]:
     if byte := re.fullmatch(r"<0x([0-9A-F]{2})>", piece):
-        return [Part(False, bytes.fromhex(byte[1]), False)]
+        return (Part(False, bytes.fromhex(byte[1]), False),)
     if _UNKNOWN in piece:  # SentencePiece sets it between spaces, even inside a word
-        return [Part(False, _UNKNOWN, False)]
+        return (Part(False, _UNKNOWN, False),)
     texts = enumerate(piece.split(_WORD_START))
-    return [Part(index > 0, text, is_punctuation(text)) for index, text in texts if index or text]
+    return tuple(Part(index > 0, text, is_punctuation(text)) for index, text in texts if index or text)

@@ -68,7 +68,7 @@ class Window(NamedTuple):
 
     @property
     def kept_frames(self) -> range:
-        return range(self.frames)[self.keep]
+        return range(_frames(len(self.samples), self.place is not None))[self.keep]
 
 
 def whole_window(

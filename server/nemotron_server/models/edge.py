@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 import triton_python_backend_utils as pb_utils
 from numpy.typing import NDArray
 
@@ -26,8 +27,6 @@ Request = Any
 Response = Any
 
 _BACKEND_PARAMETERS = ("EXECUTION_ENV_PATH", "FORCE_CPU_ONLY_INPUT_TENSORS")  # Triton reads these itself
-
-encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 class Settings:
@@ -70,20 +69,30 @@ def read_input(request: Request, name: str) -> NDArray[Any]:
     return pb_utils.get_input_tensor_by_name(request, name).as_numpy().reshape(-1)
 
 
+def encode_json(value: object) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:  # an answer may quote a caller's phrase, which can hold half a surrogate pair
+        return json.dumps(value).encode()
+
+
 def json_output(name: str, value: object) -> Any:
-    return text_output(name, encode_json(value))
+    return _string_output(name, encode_json(value))
 
 
-def text_output(name: str, *texts: str) -> Any:
-    """A caller's phrase, which an answer may quote, can hold half a surrogate pair. Escaped, that is still JSON."""
-    return pb_utils.Tensor(name, np.array([[text.encode(errors="backslashreplace") for text in texts]], dtype=object))
+def text_output(name: str, text: str) -> Any:
+    return _string_output(name, text.encode())
+
+
+def _string_output(name: str, value: bytes) -> Any:
+    return pb_utils.Tensor(name, np.array(value, object, ndmin=2))
 
 
 def respond(outputs: Sequence[Any] | AsrError) -> Response:
     if isinstance(outputs, AsrError):
         code = getattr(pb_utils.TritonError, outputs.code.replace("INVALID_ARGUMENT", "INVALID_ARG"))
         return pb_utils.InferenceResponse(error=pb_utils.TritonError(outputs.to_wire(), code))
-    return pb_utils.InferenceResponse(output_tensors=outputs)
+    return pb_utils.InferenceResponse(outputs)
 
 
 def release_requests() -> None:

@@ -52,9 +52,9 @@ class RemoteRecognizer:
         self._shelf.close()
 
     def _call(self, samples: Samples, options: Options) -> Any:
-        with self._shelf.holding(samples, encode_json(options.to_parameters()).encode()) as ticket:
+        with self._shelf.holding(samples, encode_json(options.to_parameters())) as ticket:
             return pb_utils.InferenceRequest(
-                model_name=self._name, inputs=[json_output("PIECE", ticket)], requested_output_names=["TOKENS"]
+                model_name=self._name, inputs=[json_output("PIECE", [*ticket])], requested_output_names=["TOKENS"]
             ).exec()
 
 

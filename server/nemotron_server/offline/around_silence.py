@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nemotron_server.engine.recognizer import Job, Recognizer
+from nemotron_server.engine.jobs import Job
+from nemotron_server.engine.recognizer import Recognizer
 from nemotron_server.engine.silence import EDGE, Stretch, after_opening_silence, fades, find_silences, is_harmful
 from nemotron_server.engine.timeline import Timeline
 from nemotron_server.engine.tokens import NO_TOKENS, Tokens

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from nemotron_client.protocol.errors import AsrError, InvalidArgumentError
 from nemotron_client.protocol.options import SAMPLE_RATE, Options
+from nemotron_server.engine.jobs import Job
 from nemotron_server.engine.languages import Languages
-from nemotron_server.engine.recognizer import Job, Recognizer, require_finite
+from nemotron_server.engine.recognizer import Recognizer, require_finite
 from nemotron_server.engine.tokens import Tokens
 from nemotron_server.executors.batch import whole_window
 from nemotron_server.offline.around_silence import recognize_recordings

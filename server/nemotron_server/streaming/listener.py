@@ -12,7 +12,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from nemotron_client.protocol.options import MAX_CONTEXT_FRAMES
-from nemotron_server.engine.recognizer import Job, Recognizer
+from nemotron_server.engine.jobs import Job
+from nemotron_server.engine.recognizer import Recognizer
 from nemotron_server.engine.timeline import Settled, Timeline
 from nemotron_server.engine.tokens import NO_TOKENS, Tokens
 from nemotron_server.engine.vocabulary import Vocabulary

@@ -10,9 +10,10 @@ from nemotron_client.protocol.errors import InvalidArgumentError
 from nemotron_client.protocol.options import MAX_CHUNK_SECONDS, SAMPLE_BYTES, SAMPLE_RATE, Options
 from nemotron_client.protocol.results import WireUpdate
 from nemotron_server.config import ModelConfig
+from nemotron_server.engine.jobs import Job
 from nemotron_server.engine.languages import LanguagePrompt
 from nemotron_server.engine.phrases import Phrases
-from nemotron_server.engine.recognizer import Job, require_finite
+from nemotron_server.engine.recognizer import require_finite
 from nemotron_server.engine.timeline import Timeline
 from nemotron_server.engine.vocabulary import Vocabulary
 from nemotron_server.streaming.latencies import choose_context

@@ -1,5 +1,7 @@
 """A stream's audio up to its next `finalize`: its windows without digital silence, and their place on its timeline."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nemotron_client.protocol.options import Context
@@ -7,10 +9,12 @@ from nemotron_server.config import ModelConfig
 from nemotron_server.engine.silence import (
     LONG_SILENCE,
     MIN_SILENCE,
+    Stretch,
     after_opening_silence,
     fades,
     find_silences,
     is_harmful,
+    may_touch_silence,
 )
 from nemotron_server.engine.timeline import Timeline
 from nemotron_server.executors.batch import Window
@@ -39,18 +43,26 @@ class BufferedUtterance:
         self._longest_kept = context.chunk * LONG_SILENCE
         self.received = 0  # samples, silence included
         self._recent = np.empty(0, np.float32)  # enough to find a silence that began in an earlier push
+        self._suspect = False  # whether the last push may have touched a silence
         self._removed_at_step = 0
 
     def push(self, samples: Samples, last: bool) -> list[Window]:
-        audio, read, timeline = np.concatenate([self._recent, samples]), len(self._recent), self._timeline
-        origin = self.received - read
-        self._recent, self.received = audio[-MIN_SILENCE:].copy(), origin + len(audio)
-        silences = find_silences(audio) if self._cuts_silence else []
-        if not (silences or last or timeline.has_cut_ahead):
-            windows, powers = self._sound.push(samples, last)
-            timeline.add(powers)
-            return windows
+        recent, timeline, suspect = self._recent, self._timeline, self._suspect
+        self._suspect = self._cuts_silence and may_touch_silence(samples)
+        self.received += len(samples)
+        self._recent = (samples if len(samples) >= MIN_SILENCE else np.append(recent, samples))[-MIN_SILENCE:].copy()
+        if suspect or self._suspect or last or timeline.has_cut_ahead:
+            audio = np.concatenate([recent, samples])
+            silences = find_silences(audio) if self._cuts_silence else []
+            if silences or last or timeline.has_cut_ahead:
+                return self._push_around(silences, audio, len(recent), last)
+        windows, powers = self._sound.push(samples, last)
+        timeline.add(powers)
+        return windows
 
+    def _push_around(self, silences: Sequence[Stretch], audio: Samples, read: int, last: bool) -> list[Window]:
+        """The first `read` samples of `audio` came in earlier pushes."""
+        origin, timeline = self.received - len(audio), self._timeline
         windows = []
         for start, end in silences:
             if read < start + MIN_SILENCE:

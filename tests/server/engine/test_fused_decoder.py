@@ -18,7 +18,8 @@ from nemotron_server.bundle.selfcheck import VerificationError, verify
 from nemotron_server.engine import boosting
 from nemotron_server.engine.boosting import BoostedSpan
 from nemotron_server.engine.decoding import Span
-from nemotron_server.engine.recognizer import Job, Recognizer, require_finite
+from nemotron_server.engine.jobs import Job
+from nemotron_server.engine.recognizer import Recognizer, require_finite
 from nemotron_server.executors.batch import FIRST_SLOT, START, Window
 from nemotron_server.executors.fused_steps import FusedSteps
 from nemotron_server.executors.kernels import joint

@@ -5,8 +5,8 @@ import pytest
 
 from nemotron_client.protocol.options import Context, Options
 from nemotron_export.speech import read_clip
-from nemotron_server.engine.recognizer import Job
-from nemotron_server.engine.silence import MIN_SILENCE, find_silences
+from nemotron_server.engine.jobs import Job
+from nemotron_server.engine.silence import MIN_SILENCE, find_silences, may_touch_silence
 from nemotron_server.engine.timeline import Timeline
 from nemotron_server.engine.tokens import NO_TOKENS
 from nemotron_server.executors.batch import Window, whole_window
@@ -62,6 +62,20 @@ def test_silences_are_found_to_the_sample():
     for _ in range(300):
         samples, silences = noise_and_silences(random)
         assert find_silences(samples) == silences
+
+
+@pytest.mark.parametrize("packet", [1, 3, 4, 160, 1272, 1277, 1280, 2560, 8960])
+def test_a_glance_at_two_packets_misses_no_silence_that_the_second_completes(packet):
+    noise = np.random.default_rng(0).uniform(0.1, 1, 4 * 8960).astype(np.float32)
+    for start in range(8960, 8960 + min(packet, 2 * MIN_SILENCE)):
+        samples = noise.copy()
+        samples[start : start + MIN_SILENCE] = 0
+        first = (start + MIN_SILENCE - 1) // packet * packet
+        assert may_touch_silence(samples[first - packet : first]) or may_touch_silence(samples[first : first + packet])
+
+
+def test_a_glance_suspects_no_packet_of_speech():
+    assert not any(may_touch_silence(LONG[first : first + 2560]) for first in range(0, len(LONG) - 2560, 2560))
 
 
 def test_quiet_speech_is_not_silence():

@@ -17,7 +17,7 @@ from nemotron_export.repository.plan import find_bundles
 from nemotron_export.speech import all_speech, read_clip
 from nemotron_server.bundle.graph_weights import read_subsampler
 from nemotron_server.bundle.selfcheck import verify
-from nemotron_server.engine.recognizer import Job
+from nemotron_server.engine.jobs import Job
 from nemotron_server.executors.base import frame_budget
 from nemotron_server.executors.batch import FIRST_SLOT, Window, whole_window
 from nemotron_server.executors.bucketed import BucketedEncoder, buckets

@@ -10,7 +10,8 @@ import torch
 from nemotron_client.protocol.options import Context
 from nemotron_export.repository.plan import find_bundles
 from nemotron_export.speech import all_speech, read_clip
-from nemotron_server.engine.recognizer import Job, Recognizer
+from nemotron_server.engine.jobs import Job
+from nemotron_server.engine.recognizer import Recognizer
 from nemotron_server.executors.batch import Layout, Window, pack
 from nemotron_server.executors.pytorch import torch_executor
 from nemotron_server.network import Network

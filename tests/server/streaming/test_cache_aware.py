@@ -10,7 +10,7 @@ from tritonclient.utils import InferenceServerException
 from nemotron_client.protocol.errors import AsrError
 from nemotron_export.repository.plan import find_bundles
 from nemotron_export.speech import read_clip
-from nemotron_server.engine.recognizer import Job
+from nemotron_server.engine.jobs import Job
 from nemotron_server.executors.batch import FIRST_SLOT, whole_window
 from nemotron_server.executors.caches import Caches
 from nemotron_server.streaming.windows import CachedWindows
