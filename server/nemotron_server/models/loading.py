@@ -1,6 +1,7 @@
 """Loads a recognizer inside Triton and checks it, so that a model that answers is a warm and correct one."""
 
 import gc
+from dataclasses import replace
 
 import torch
 import triton_python_backend_utils as pb_utils
@@ -23,6 +24,13 @@ def _device(settings: Settings) -> torch.device:
     return torch.device("cuda", int(settings.args["model_instance_device_id"]))
 
 
+def _instances_on_device(settings: Settings) -> int:
+    """Triton has filled in each group's kind, count and GPUs."""
+    kind, index = settings.args["model_instance_kind"], int(settings.args["model_instance_device_id"])
+    groups = [group for group in settings.config["instance_group"] if group["kind"] == f"KIND_{kind}"]
+    return sum(group["count"] for group in groups if kind != "GPU" or index in group["gpus"])
+
+
 def stream_limits(settings: Settings) -> tuple[int, Capacity | None]:
     """The slots for streams, and unless max_streams is a number, the capacity that they share."""
     if (given := settings.take("max_streams")) != AUTO:
@@ -34,7 +42,7 @@ def stream_limits(settings: Settings) -> tuple[int, Capacity | None]:
             "they cost; run `nemotron-asr build REPO` on this machine"
         )
         return DEFAULT_GPU_SLOTS, None
-    capacity = Capacity.read(bundle.config, path)
+    capacity = replace(Capacity.read(bundle.config, path), instances=_instances_on_device(settings))
     return capacity.slots, capacity
 
 

@@ -1,4 +1,4 @@
-"""How many streams one instance keeps on time, and so what share of it a stream takes."""
+"""How many streams a device keeps on time, and so what share of an instance a stream takes."""
 
 import json
 from dataclasses import dataclass, field
@@ -23,12 +23,13 @@ class Capacity:
     config: ModelConfig
     streams: dict[int, int]  # by latency in ms, were all streams at that one
     without_left: dict[int, int] = field(default_factory=dict)  # the same for buffered streams with no left context
+    instances: int = 1  # on the device, each with an equal part of it
 
     @classmethod
     def read(cls, config: ModelConfig, path: Path) -> Self:
         stored = json.loads(path.read_bytes())
-        without_left = stored.pop("without_left", {})
-        return cls(config, *({int(ms): count for ms, count in counts.items()} for counts in (stored, without_left)))
+        without_left = {int(ms): count for ms, count in stored.pop("without_left", {}).items()}
+        return cls(config, {int(ms): count for ms, count in stored.items()}, without_left)
 
     def write(self, path: Path) -> None:
         stored = self.streams | {"without_left": self.without_left}
@@ -40,7 +41,7 @@ class Capacity:
         """A cache-aware stream's slot takes megabytes of the GPU from the start, and a buffered one's half of one."""
         if self.config.cache_aware:
             return DEFAULT_GPU_SLOTS
-        return min(max(DEFAULT_GPU_SLOTS, *self.streams.values()), _MOST_SLOTS)
+        return min(max(DEFAULT_GPU_SLOTS, max(self.streams.values()) // self.instances), _MOST_SLOTS)
 
     def share(self, context: Context) -> int:
         """Another context is priced from the listed one whose step is nearest in length, by its steps a second and
@@ -54,4 +55,4 @@ class Capacity:
         if frames < listed_frames and latency in self.without_left:
             least = min(1.0, self.streams[latency] / self.without_left[latency])
             steps = float(np.interp(frames, (listed_frames - listed.left, listed_frames), (least, 1.0)))
-        return int(WHOLE * steps * listed.chunk / context.chunk / self.streams[latency])
+        return int(WHOLE * self.instances * steps * listed.chunk / context.chunk / self.streams[latency])

@@ -112,6 +112,19 @@ def test_a_served_gpu_refuses_one_stream_too_many_and_reports_its_occupancy(capa
         server.kill()
 
 
+def test_instances_on_one_device_share_its_capacity(capacity, tmp_path):
+    (bundle,) = find_bundles(write_repository(tmp_path, capacity.config, ["streaming"]))
+    capacity.write(bundle.capacity_path(torch.device("cpu")))
+    edit_config(tmp_path, "streaming_recognizer", "count: 1", "count: 2")
+    with Server.on_free_ports(tmp_path) as server:
+        client = StockClient(server)
+        for _ in range(STREAMS[160]):
+            client.send(new_id(), start=True, latency_ms=160)
+        with pytest.raises(InferenceServerException, match="streams_full"):
+            client.send(new_id(), start=True, latency_ms=160)
+        server.kill()
+
+
 def test_build_measures_each_kind_of_gpu_unless_max_streams_is_a_number(capacity, tmp_path, monkeypatch):
     gpu, measured = ["first"], []
     monkeypatch.setattr("nemotron_export.export.device_for", lambda backend: torch.device("cuda"))
