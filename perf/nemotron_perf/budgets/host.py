@@ -34,6 +34,7 @@ BATCH = 256  # recordings, or chunks
 FLAGS = [model_threads.flag(BATCH)]
 _LATENCY_MS = 1120
 _FILLING_STEPS = 7  # of a stream, until its left context is full
+_CHUNK_ROUNDS = 7  # times as many, so that streams last the 30 s in which they close a segment and move their audio
 _GATHER_MICROSECONDS = 5_000_000
 _TIMEOUT_SECONDS = 300
 
@@ -49,7 +50,7 @@ def host_budgets(rounds: int = 8) -> dict[str, float]:
     for family, cache_aware in (("", False), ("cache_aware_", True)):
         with gathering_server(cache_aware) as server:
             files = offline_costs(server.grpc_url, server.pid, rounds)
-            chunks = chunk_costs(server.grpc_url, server.pid, rounds)
+            chunks = chunk_costs(server.grpc_url, server.pid, _CHUNK_ROUNDS * rounds)
         figures |= {
             f"{family}recognizer_us_per_audio_second": files.us["offline_recognizer"],
             f"{family}front_end_us_per_audio_second": files.us["audio_frontend"],
