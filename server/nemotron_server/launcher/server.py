@@ -19,7 +19,8 @@ from typing import Self, TextIO
 from nemotron_client.protocol.errors import AsrError, InvalidArgumentError
 from nemotron_client.protocol.uploads import BLOCK_BYTES
 from nemotron_server.bundle.migration import migrate, migrate_copy, needs_migration
-from nemotron_server.launcher import allocator, drain, model_threads
+from nemotron_server.heap import TRITON_ENVIRONMENT
+from nemotron_server.launcher import drain, model_threads
 from nemotron_server.launcher.executable import find_tritonserver
 from nemotron_server.launcher.stacks import with_large_stacks
 from nemotron_server.launcher.stubs import Stubs
@@ -202,7 +203,7 @@ class Server:
             self._process = subprocess.Popen(
                 with_large_stacks(command),
                 cwd=nowhere,
-                env=allocator.TRITON_ENVIRONMENT | environment | {drain.VARIABLE: str(scratch)},
+                env=TRITON_ENVIRONMENT | environment | {drain.VARIABLE: str(scratch)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -17,7 +17,7 @@ from nemotron_client.protocol.kinds import number_or_nan
 from nemotron_client.protocol.options import Options
 from nemotron_client.protocol.results import WireTranscript
 from nemotron_server.bundle.description import Description
-from nemotron_server.launcher.allocator import release_freed_memory, set_up_front_end_heaps
+from nemotron_server.heap import release_freed_memory, set_up_front_end_heaps
 from nemotron_server.launcher.drain import begin_work
 from nemotron_server.models.deferred import Deferred
 from nemotron_server.models.edge import (

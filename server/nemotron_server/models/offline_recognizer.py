@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from nemotron_client.protocol.errors import AsrError
 from nemotron_client.protocol.options import Options
 from nemotron_server.engine.sharing import yield_to_live_streams
-from nemotron_server.heap import reuse_freed_memory
+from nemotron_server.heap import set_up_recognizer_heaps
 from nemotron_server.models.deferred import send_all
 from nemotron_server.models.edge import Request, Response, Settings, guarded, release_requests, respond
 from nemotron_server.models.loading import Loaded
@@ -20,7 +20,7 @@ class TritonPythonModel:
         settings = Settings(args)
         require_current_format(settings)
         self._loaded = Loaded(settings)
-        reuse_freed_memory()
+        set_up_recognizer_heaps()
         yield_to_live_streams(self._loaded.recognizer)
         self._one_pass = OnePass(self._loaded.recognizer, padded=True)
         if settings.request_defaults() != Options():

@@ -7,7 +7,7 @@ import triton_python_backend_utils as pb_utils
 
 from nemotron_client.protocol.checkpoint import DESCRIBE
 from nemotron_client.protocol.errors import AsrError
-from nemotron_server.heap import reuse_freed_memory
+from nemotron_server.heap import set_up_recognizer_heaps
 from nemotron_server.models.edge import (
     Request,
     Response,
@@ -40,7 +40,7 @@ class TritonPythonModel:
         recognizer = self._loaded.recognizer
         pool = StreamPool(recognizer, settings.request_defaults(), max_streams, idle_seconds, capacity=capacity)
         self._pool, self._answers = WatchedPool(pool, settings, recognizer), StreamAnswers()
-        reuse_freed_memory()
+        set_up_recognizer_heaps()
         self._checkpoint = served_checkpoint(args)
         self._keep_alive = KeepAlive(args["model_name"], triton_idle_seconds, self._answers.waiting_streams)
 
