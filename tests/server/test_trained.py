@@ -150,6 +150,13 @@ def test_each_turn_has_one_endpoint_soon_after_its_sound(client, latency_ms):
         assert end + 0.8 - 2 * FRAME <= result["audio_end"] <= end + 0.8 + 11 * FRAME + latency_ms / 1000
 
 
+@pytest.mark.parametrize("latency_ms", [1120, 80])
+def test_a_voice_agents_short_endpoint_ends_a_turn_only_at_a_pause(client, latency_ms):
+    first, second = (said(words, speaker=2 * index) for index, words in enumerate(unseen_digits("en", 2)))
+    results = streamed(client, in_a_room(joined(first, 0.6, second)), latency_ms=latency_ms, endpoint_ms=320)
+    assert [segment["text"] for segment in segments(results)] == unseen_digits("en", 2)
+
+
 def test_a_full_stop_after_the_endpoint_joins_its_sentence_and_is_no_turn(client):
     samples = joined(said("Call John."), 1.5, said("Yes."), 1.5)
     results = streamed(client, samples, packet=2560, latency_ms=80, endpoint_ms=400)

@@ -31,6 +31,8 @@ class TranscriptWriter:
         """Unless it is `live`, it drops spaces before punctuation, as NeMo does offline and not when streaming."""
         self._vocabulary, self._live = vocabulary, live
         self._endpoint = (options.endpoint_ms or ENDPOINT_MS) * _SAMPLES_PER_MS
+        # Tokens lie far apart even in unbroken speech, so in a stream only the endpointer may end a turn any sooner.
+        self._gap = max(self._endpoint, ENDPOINT_MS * _SAMPLES_PER_MS) if live else self._endpoint
         self._max_segment = (options.max_segment_ms or MAX_SEGMENT_MS) * _SAMPLES_PER_MS
         self._endpointer = Endpointer(self._endpoint, vocabulary.punctuates)
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
@@ -146,7 +148,7 @@ class TranscriptWriter:
                 self._speaking = True
             self._delta += text
         elif words and (
-            (start - words[-1][2] >= self._endpoint and self._speaking)
+            (start - words[-1][2] >= self._gap and self._speaking)
             or (end - words[0][1] > self._max_segment and (self._speaking or len(words) > 1))
         ):
             if is_closing(text[0]):
