@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from itertools import cycle
 from operator import attrgetter
 
 from nemotron_client.protocol.errors import AsrError, Reason, UnavailableError
@@ -46,7 +47,7 @@ class Scheduler:
         self._pool, self._slice_size, self._on_crash, self._clock = pool, slice_size, on_crash, clock
         self._backlogs: dict[StreamId, Backlog] = {}  # in the order in which their first chunks were begun
         self._waiting_bytes = 0
-        self._smallest_first = False
+        self._smallest_first = cycle((True, False, False, False))
         self._live_seconds = 0.0  # that the last batch took, until the backlogs have had their turn
 
     @property
@@ -139,11 +140,11 @@ class Scheduler:
         return self._pool.fail(chunk, error)
 
     def _next_slice(self) -> tuple[list[Part], int]:
-        """Slices go in turn to the oldest chunks, so that none starves, and to the streams nearest their end, so that
-        one which is a little behind is soon live again. A chunk is answered only whole, so sharing would delay all."""
-        self._smallest_first = not self._smallest_first
+        """Most slices go to the oldest chunks, since their share sets the longest wait on an overloaded server. The
+        others go to the streams nearest their end, so that one which is a little behind is soon live again. A chunk is
+        answered only whole, so to share a slice would delay all."""
         order = list(self._backlogs.values())
-        if self._smallest_first:
+        if next(self._smallest_first):
             order.sort(key=attrgetter("frames_left"))
         parts: list[Part] = []
         room = self._slice_size.frames

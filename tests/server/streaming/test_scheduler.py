@@ -149,7 +149,7 @@ def test_a_short_backlog_passes_long_ones_and_a_run_of_short_ones_starves_none(r
     for _ in range(2):
         rig.scheduler.work_off_slice()
     assert short.done() and not any(answer.done() for answer in longs)
-    for _ in range(2 * 5 * 4):
+    for _ in range(4 * 4 * 4 // 3):  # three slices in four are theirs
         if short.done():
             short = rig.send("short", SPEECH)
         rig.scheduler.work_off_slice()
