@@ -29,8 +29,10 @@ from support.stock_client import StockClient, edit_config, new_id, text
 
 STREAMS, SECONDS = int(os.environ.get("SOAK_STREAMS", "60")), int(os.environ.get("SOAK_SECONDS", "10"))
 IDLE_SECONDS = 5 + STREAMS // 25  # above the time that a chunk waits behind all the others
-MAX_STREAMS = 3 * STREAMS  # callers gather on the slower model, which also keeps abandoned streams for a while
+MAX_STREAMS = 3 * STREAMS  # abandoned streams are kept for a while
 OFFLINE_CALLERS = 3 + STREAMS // 100
+# The most in any chunk. A rarer, larger kind would go on swelling Triton's pooled buffers, one by one, to the end.
+CHUNK_BYTES = 32_000
 MODELS = {"": "unified", "hr_": "cached-prompt"}
 
 
@@ -51,7 +53,7 @@ async def call(sequence, data, options, chance, counts, oversized):
     hang_up_at = chance.randrange(len(data)) if chance.random() < 0.2 else len(data)
     results, sent = [await sequence.exchange(**options)], 0
     while sent < len(data):
-        packet = data[sent : sent + chance.randrange(32_000)]
+        packet = data[sent : sent + chance.randrange(CHUNK_BYTES)]
         sent += len(packet)
         counts["requests"] += 1
         if chance.random() < 0.03:
@@ -72,10 +74,10 @@ async def call(sequence, data, options, chance, counts, oversized):
 
 async def backlog(sequence, data, options):
     """Sends all of a stream without waiting for an answer."""
-    place, offsets = {"sequence_id": new_id()}, range(0, len(data), 64_000)
+    place, offsets = {"sequence_id": new_id()}, range(0, len(data), CHUNK_BYTES)
     for at in offsets:
         ends = {"sequence_start": at == 0, "sequence_end": at == offsets[-1]}
-        sequence.send(data[at : at + 64_000], options | place | ends)
+        sequence.send(data[at : at + CHUNK_BYTES], options | place | ends)
     return text([await sequence.receive(None) for _ in offsets])
 
 
@@ -101,9 +103,10 @@ async def soak(server, calls, recordings):
     counts, memory, deadline = Counter(), [], time.monotonic() + SECONDS
     connection = Connection(server.grpc_url, timeout=120)
 
-    async def caller(chance):
+    async def caller(seed):
+        """It keeps to one kind of call. Otherwise callers gather on the slowest, and memory rises with that load."""
+        chance, (prefix, data, options, solo) = random.Random(seed), calls[seed % len(calls)]
         while time.monotonic() < deadline:
-            prefix, data, options, solo = chance.choice(calls)
             sequence = Sequence(connection, f"{prefix}asr_streaming")
             # Each of Triton's pooled gRPC buffers keeps the size of its largest request. That growth has a bound, but
             # would hide a leak, so only the calls of the first eighth send megabyte chunks.
@@ -134,8 +137,7 @@ async def soak(server, calls, recordings):
             await asyncio.sleep(SECONDS / 40)
 
     try:
-        streams = (caller(random.Random(seed)) for seed in range(STREAMS))
-        await asyncio.gather(watch_memory(), *streams, *map(offline_caller, range(OFFLINE_CALLERS)))
+        await asyncio.gather(watch_memory(), *map(caller, range(STREAMS)), *map(offline_caller, range(OFFLINE_CALLERS)))
     finally:
         await connection.close()
     return counts, memory
