@@ -68,7 +68,7 @@ class Window(NamedTuple):
 
     @property
     def kept_frames(self) -> range:
-        return range(_frames(len(self.samples), self.place is not None))[self.keep]
+        return range(self.frames)[self.keep]
 
 
 def whole_window(
