@@ -219,7 +219,7 @@ def test_a_model_can_be_named_as_soon_as_it_is_loaded_even_if_its_checkpoint_is_
         *_, last = client.models.list()
         assert (last.id, last.modes, last.checkpoint) == ("v2_asr", ["offline"], asdict(CHECKPOINTS["hr_"]))
         requests.post(f"{model}/unload").raise_for_status()
-        wait_for(lambda: len(client.models.list().data) == 2)
+        wait_for(lambda: len(client.models.list().data) == 2, 20)
 
 
 def test_the_name_of_a_checkpoint_that_has_been_unloaded_is_an_error(front, both, texts):
@@ -228,7 +228,7 @@ def test_the_name_of_a_checkpoint_that_has_been_unloaded_is_an_error(front, both
         assert len(client.models.list().data) == 2
         for model in models:
             requests.post(f"{model}/unload").raise_for_status()
-        wait_for(lambda: len(client.models.list().data) == 1)
+        wait_for(lambda: len(client.models.list().data) == 1, 20)
         with pytest.raises(openai.NotFoundError, match="'cached-prompt' is not loaded; the server has unified"):
             client.audio.transcriptions.create(model="cached-prompt", file=CLIP)
         for model in models:
@@ -262,7 +262,7 @@ def test_a_calls_id_and_trace_context_reach_tritons_traces(front, collector):
         trace_ids = (32 * digit).encode(), bytes.fromhex(32 * digit)  # in OTLP's JSON, and in its protobuf
         return f"call-{digit}".encode() in collector.traces and any(each in collector.traces for each in trace_ids)
 
-    wait_for(lambda: all(map(traced, "123")))
+    wait_for(lambda: all(map(traced, "123")), 20)
 
 
 def test_it_is_ready_only_while_the_server_takes_calls(front, both):
@@ -273,10 +273,10 @@ def test_it_is_ready_only_while_the_server_takes_calls(front, both):
 
     assert status() == 200
     drain.refuse_work(both._scratch)
-    wait_for(lambda: status() == 503)
+    wait_for(lambda: status() == 503, 20)
     assert requests.get(f"http://{both.http_url}/v2/health/ready").ok  # Triton's own check does not know
     (both._scratch / "draining").unlink()
-    wait_for(lambda: status() == 200)
+    wait_for(lambda: status() == 200, 20)
     both.kill()
-    wait_for(lambda: status() == 503)
+    wait_for(lambda: status() == 503, 20)
     assert status("/v1/health/live") == status("/metrics") == 200

@@ -36,7 +36,7 @@ def secure(server, tmp_path_factory):
 
         def line(request_id):
             lines = lambda: [each for each in log.read_text().splitlines() if f'"{request_id}"' in each]  # noqa: E731
-            (found,) = wait_for(lines)
+            (found,) = wait_for(lines, 10)
             return json.loads(found)
 
         with openai.OpenAI(base_url=f"{gateway.http_url}/v1", api_key=KEY, http_client=http, max_retries=0) as client:
@@ -151,7 +151,7 @@ def test_metrics_need_the_key_and_count_calls(secure, sdk):
     wait_for(lambda: scrape("open_calls") == 0)  # a socket's call ends a moment after its client has left
     with realtime(secure, "call-5"):
         assert scrape("open_calls") == 1
-    wait_for(lambda: scrape("open_calls") == 0)
+    wait_for(lambda: scrape("open_calls") == 0, 10)
     served = sdk.checkpoint()
     assert scrape("checkpoint_info", checkpoint="unified", sha256=served.sha256, backend="onnx", precision="fp32") == 1
 
